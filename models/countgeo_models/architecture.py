@@ -1,0 +1,82 @@
+"""The sizes of a network. They are set by a recipe and stored in the model file."""
+
+import math
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from countgeo_models.errors import ModelError
+
+CELL_PX = 8
+"""The side of a count-map cell, and the stride of PET's tokens and sparse queries."""
+
+Width = Annotated[int, Meta(ge=1, le=4096)]
+Depth = Annotated[int, Meta(ge=0, le=64)]
+Side = Annotated[int, Meta(ge=1, le=64)]
+Window = tuple[Side, Side]
+"""Rows and columns of tokens."""
+
+
+class TrunkSize(Struct, frozen=True, forbid_unknown_fields=True):
+    """The convolutions that the heads share."""
+
+    name: Literal["compact", "resnet18", "resnet34", "resnet50", "vgg16", "vgg16_bn"] = "compact"
+    width: Width = 48
+    """Channels at stride 8."""
+    depth: Depth = 3
+    """Blocks at stride 8 (`compact` only)."""
+    fine_width: Width = 32
+    """Channels at stride 4 (`compact` only)."""
+    fine_depth: Depth = 1
+    """Blocks at stride 4, after the stem (`compact` only)."""
+    pyramid: bool = True
+    """False takes a torchvision network's last features as they are, as GSP's paper does."""
+
+
+class GspSize(Struct, frozen=True, forbid_unknown_fields=True):
+    signed: bool = False
+    """True gives the paper's plain linear layer, whose cells can be negative."""
+
+
+class PetSize(Struct, frozen=True, forbid_unknown_fields=True):
+    """The transformer that turns point queries into points."""
+
+    width: Width = 32
+    heads: Side = 1
+    feed_forward: Width = 64
+    encoder_windows: Annotated[tuple[Window, ...], Meta(max_length=64)] = ((8, 8), (4, 4))
+    """One encoder layer for each, from large to small."""
+    region: Window = (4, 4)
+    """What the splitter judges as one, and the window in which sparse queries are decoded."""
+    decoder_layers: Depth = 1
+    reach_px: Annotated[int, Meta(ge=4, le=512)] = 16
+    """The largest offset of a point from its query, along each axis."""
+    queries: Literal["quadtree", "sparse", "dense"] = "quadtree"
+
+    def __post_init__(self) -> None:
+        if self.width % (4 * self.heads):
+            raise ModelError(f"PET's width ({self.width}) must be a multiple of 4 x its heads")
+        if any(side % 2 for side in self.region):
+            raise ModelError(f"PET's region {self.region} is split in four: give it even sides")
+        if self.block_px > 1024:
+            raise ModelError("PET's windows must all divide a square of at most 128 tokens a side")
+
+    @property
+    def block_px(self) -> int:
+        """The smallest square that every window divides, and so the unit of exact tiling."""
+        windows = (*self.encoder_windows, self.region)
+        return CELL_PX * math.lcm(*(side for window in windows for side in window))
+
+
+class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
+    """One trunk, with both heads or one."""
+
+    trunk: TrunkSize = TrunkSize()
+    gsp: GspSize | None = GspSize()
+    pet: PetSize | None = PetSize()
+
+    def __post_init__(self) -> None:
+        if not (self.gsp or self.pet):
+            raise ModelError("A model needs at least one head")
+        if self.pet and not self.trunk.pyramid:
+            raise ModelError("PET needs a trunk with a pyramid")

@@ -1,0 +1,56 @@
+"""A model's card: all that inference needs besides the weights, and how the model came to be."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from countgeo_models.architecture import Architecture
+
+Positive = Annotated[float, Meta(gt=0, lt=1e30)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+
+
+class Imagery(Struct, frozen=True):
+    """What the model was trained on, and so what it must be given."""
+
+    mean: Annotated[tuple[float, ...], Meta(min_length=1)]
+    spread: tuple[Positive, ...]
+    """Each band's mean and standard deviation."""
+    bright: float
+    """The 99th percentile of all values."""
+    scaled: bool
+    """Whether values were brought to 0..255 from a known range, or taken as stored."""
+    takes_grey: bool
+    """Whether it saw grey images, repeated into its three bands."""
+    pixel_size: Positive
+    """The working resolution: in metres or, where those were unknown, in the images' pixels."""
+    in_metres: bool
+
+    def __post_init__(self) -> None:
+        if len(self.mean) != len(self.spread):
+            raise ValueError("each band needs a mean and a spread")
+
+    @property
+    def bands(self) -> int:
+        return len(self.mean)
+
+
+class Calibration(Struct, frozen=True):
+    """Set on validation ground."""
+
+    threshold: Share = 0.5
+    """The lowest score of a point that is reported."""
+    gsp_scale: Positive = 1.0
+    """Multiplies the count map, to remove its bias."""
+    gsp_weight: Share = 1.0
+    """The share of `gsp_count` in `count`. The rest is `point_count`."""
+    radius_px: Positive = 8.0
+    """How near, in working pixels, a point had to be to a dot to match it."""
+
+
+class Card(Struct, frozen=True):
+    architecture: Architecture
+    imagery: Imagery
+    calibration: Calibration = Calibration()
+    validation: dict[str, Any] = {}
+    training: dict[str, Any] = {}

@@ -1,0 +1,34 @@
+"""Choosing a device and a precision for the machine that this runs on."""
+
+import torch
+
+from countgeo_models.errors import ModelError
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def choose_device(name: str) -> torch.device:
+    """`auto`, `cpu`, `cuda` or `cuda:N`."""
+    gpus = torch.cuda.device_count()
+    if name == "auto":
+        name = "cuda" if gpus and torch.cuda.is_available() else "cpu"
+    kind, _, index = name.partition(":")
+    if name != "cpu" and not (kind == "cuda" and (index or "0").isdigit()):
+        raise ModelError(f"There is no device {name!r}. Choose auto, cpu, cuda or cuda:N.")
+    if kind == "cuda" and int(index or 0) >= gpus:
+        raise ModelError(
+            f"--device {name} was asked for, and torch sees {gpus} GPUs. Pass --device cpu."
+        )
+    return torch.device(name)
+
+
+def choose_precision(name: str, device: torch.device) -> str:
+    """For `auto`, half precision where the hardware computes in it. Emulated, it is slower."""
+    if name in DTYPES:
+        return name
+    if name != "auto":
+        raise ModelError(f"There is no precision {name!r}. Choose auto, {', '.join(DTYPES)}.")
+    if device.type == "cuda":
+        return "fp16" if torch.cuda.get_device_capability(device) >= (7, 0) else "fp32"
+    has = torch.cpu.get_capabilities()
+    return "bf16" if has.get("avx512_bf16") or has.get("amx_bf16") else "fp32"

@@ -1,0 +1,1 @@
+"""The point-query quadtree (PET) of Liu et al., 2023."""
