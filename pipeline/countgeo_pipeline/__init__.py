@@ -1,0 +1,1 @@
+"""Ground only: scenes, tiles, labels, fields, metrics and the GeoPackage."""

@@ -1,0 +1,44 @@
+"""Painting neighbouring scenes into one window, so that a halo reads across files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from countgeo_pipeline.arrays import Ints, Mask, Pixels
+from countgeo_pipeline.grid import Box, Grid
+from countgeo_pipeline.resample import read_on_grid
+from countgeo_pipeline.scene import Scene
+
+NO_SCENE = -1
+
+
+@dataclass(frozen=True)
+class Canvas:
+    box: Box
+    pixels: Pixels
+    owner: Ints
+    """(rows, cols): the index of the scene that each pixel came from, or NO_SCENE."""
+
+    @property
+    def valid(self) -> Mask:
+        return np.asarray(self.owner != NO_SCENE)
+
+
+def paint(scenes: Sequence[Scene], grid: Grid, box: Box) -> Canvas:
+    """Read a box of the grid. Where scenes overlap, the last one with data wins."""
+    pixels = np.zeros((scenes[0].bands.count, *box.shape), dtype=np.uint8)
+    owner = np.full(box.shape, NO_SCENE, dtype=np.min_scalar_type(-len(scenes)))
+    for index, scene in enumerate(scenes):
+        part = box & grid.extent(scene)
+        if not part.area:
+            continue
+        values, valid = read_on_grid(scene, grid, part)
+        rows, cols = part.within(box)
+        if index:  # A black collar is often not marked as no-data. It must not hide real ground.
+            valid = valid & (values.any(axis=0) | (owner[rows, cols] == NO_SCENE))
+        pixels = pixels.astype(np.promote_types(pixels.dtype, values.dtype), copy=False)
+        where = True if valid.all() else valid
+        np.copyto(pixels[:, rows, cols], values, where=where)
+        np.copyto(owner[rows, cols], index, where=where)
+    return Canvas(box, pixels, owner)

@@ -1,0 +1,1 @@
+"""Labels: from the files that users have to dots and counts on their scenes."""

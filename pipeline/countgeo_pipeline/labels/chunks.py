@@ -1,0 +1,84 @@
+"""Labelled ground in pieces small enough to hold in memory, at the working resolution."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+from affine import Affine
+from rasterio.features import geometry_mask
+
+from countgeo_pipeline import ground
+from countgeo_pipeline.arrays import Floats, Mask, Pixels
+from countgeo_pipeline.canvas import paint
+from countgeo_pipeline.errors import InputError
+from countgeo_pipeline.grid import Box, Grid, Scale
+from countgeo_pipeline.labels.labelled import Labelled
+
+MAX_COUNTED_SIDE_PX = 2048
+_SIDE_PX = 768
+_CONTEXT_PX = 24
+"""Ground around a labelled region is shown to the network too, as it will be in inference."""
+
+
+@dataclass(frozen=True)
+class Chunk:
+    pixels: Pixels
+    valid: Mask
+    known: Mask
+    """Where the labels are complete."""
+    dots: Floats
+    negatives: Floats
+    """Both (n, 2), from the chunk's corner."""
+    total: float | None
+
+
+@dataclass(frozen=True)
+class ChunkPlace:
+    """A chunk that has not been read."""
+
+    labelled: Labelled
+    grid: Grid
+    box: Box
+    region: shapely.Geometry
+    """In the grid's pixels."""
+    dots: Floats
+    negatives: Floats
+
+    @property
+    def bytes(self) -> int:
+        bands = self.labelled.scene.bands
+        return self.box.area * (bands.count * (1 if bands.dtype == "uint8" else 4) + 2)
+
+    def read(self) -> Chunk:
+        canvas = paint([self.labelled.scene], self.grid, self.box)
+        known = valid = canvas.valid
+        if not self.region.covers(self.box.grown(-1).outline):
+            corner = Affine.translation(*self.box.corner)
+            known = valid & geometry_mask([self.region], self.box.shape, corner, invert=True)
+        return Chunk(canvas.pixels, valid, known, self.dots, self.negatives, self.labelled.total)
+
+
+def chunk_places(labelled: Labelled, scale: Scale) -> Iterator[ChunkPlace]:
+    """Cut labelled ground into chunks, top down. A region that has only a count stays whole."""
+    scene, grid = labelled.scene, Grid.of(labelled.scene, scale)
+    region = ground.apply_to_shapes(~grid.transform @ scene.transform, np.array([labelled.region]))[
+        0
+    ]
+    dots, negatives = (grid.from_scene(xy, scene) for xy in (labelled.dots, labelled.negatives))
+    whole, extent = Box.around(*region.bounds), grid.extent(scene)
+    if labelled.total is not None and max(whole.shape) > MAX_COUNTED_SIDE_PX:
+        raise InputError(
+            f"A counted region of {scene.name} is {max(whole.shape):,} working pixels across, and "
+            f"at most {MAX_COUNTED_SIDE_PX:,} can be learned from. Count smaller fields, or pass "
+            "a coarser --working-resolution."
+        )
+    for square in [whole] if labelled.total is not None else whole.split(_SIDE_PX):
+        if (part := region & square.outline).area < 1:
+            continue
+        box = Box.around(*part.bounds).grown(_CONTEXT_PX) & extent
+        own_dots, own_negatives = (
+            xy[((xy >= box[:2]) & (xy < box[2:])).all(axis=1)] - box.corner
+            for xy in (dots, negatives)
+        )
+        yield ChunkPlace(labelled, grid, box, region & box.outline, own_dots, own_negatives)

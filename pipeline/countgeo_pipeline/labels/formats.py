@@ -1,0 +1,159 @@
+"""Readers for the label formats of GIS programs, annotation tools and public data sets."""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import shapely
+
+from countgeo_pipeline.arrays import Floats
+from countgeo_pipeline.datasets import borrow
+from countgeo_pipeline.errors import InputError
+from countgeo_pipeline.grid import Box
+from countgeo_pipeline.labels.marks import ImageCounts, Marks
+from countgeo_pipeline.labels.table import read_table
+from countgeo_pipeline.scene import Scene, open_scene
+from countgeo_pipeline.vectors import read_vectors
+
+MAX_TEXT_BYTES = 2**30
+COWC_SUFFIX = "_annotated_cars.png"
+COWC_RESOLUTION_M = 0.15
+VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson", ".kml", ".fgb", ".zip", ".parquet", ".geoparquet")
+SUFFIXES = (*VECTOR_SUFFIXES, ".csv", ".tsv", ".txt", ".xml", ".json", ".mat")
+
+
+def read_label_file(path: Path, scene: Scene, layer: str | None) -> Marks | ImageCounts:
+    """Read any label file. `scene` gives its size to the formats that are relative to one."""
+    suffix = path.suffix.lower()
+    if suffix in VECTOR_SUFFIXES:
+        return _read_vector(path, layer)
+    readers: dict[str, tuple[str, Callable[[], Marks | ImageCounts]]] = {
+        ".csv": ("a table", lambda: read_table(path)),
+        ".tsv": ("a table", lambda: read_table(path)),
+        ".txt": ("YOLO text", lambda: _read_yolo(path, scene)),
+        ".xml": ("Pascal VOC", lambda: _read_voc(path)),
+        ".json": ("COCO", lambda: _read_json(path)),
+        ".mat": ("ShanghaiTech's format", lambda: _read_mat(path)),
+        ".png": ("a COWC mask", lambda: _read_cowc(path, scene)),
+    }
+    if suffix not in readers:
+        raise InputError(f"{path} is not a label file. Save it as one of {', '.join(SUFFIXES)}.")
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise InputError(f"{path} is larger than 1 GiB. Split it into a file for each image.")
+    name, read = readers[suffix]
+    try:
+        return read()
+    except InputError:
+        raise
+    except (ValueError, LookupError, TypeError, OSError, SyntaxError, NotImplementedError) as error:
+        raise InputError(
+            f"{path} cannot be read as {name} ({error!r}). Export it again."
+        ) from error
+
+
+def _read_vector(path: Path, layer: str | None) -> Marks:
+    vectors = read_vectors(path, layer, "--labels-layer", usual="points")
+    # A multi-point is several objects. A multi-polygon is one object in several pieces.
+    is_points = shapely.get_dimensions(vectors.shapes) == 0
+    points, of_point = shapely.get_parts(vectors.shapes[is_points], return_index=True)
+    shapes = np.concatenate([points, vectors.shapes[~is_points]])
+    rows = np.concatenate([np.flatnonzero(is_points)[of_point], np.flatnonzero(~is_points)])
+    present = shapely.is_geometry(shapes) & ~shapely.is_empty(shapes)
+    shapes, rows = shapes[present], rows[present]
+
+    sizes = np.sqrt(shapely.area(shapes))
+    columns = {name.lower(): name for name in vectors.attributes.column_names}
+    named = next((columns[n] for n in ("class", "label", "category") if n in columns), None)
+    return Marks(
+        xy=shapely.get_coordinates(shapely.centroid(shapes)),
+        space="map",
+        crs=vectors.crs,
+        sizes=sizes if sizes.all() else None,
+        classes=np.array(vectors.attributes[named].to_pylist(), str)[rows] if named else None,
+    )
+
+
+def _read_yolo(path: Path, scene: Scene) -> Marks:
+    """Lines of a class, then a box's centre and size or a polygon's corners, from 0 to 1."""
+    lines = [line.split() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
+    boxes = []
+    for _, *texts in lines:
+        values = np.array(texts, dtype=np.float64)
+        if len(values) in (4, 5):  # The fifth is a score.
+            boxes.append([*(values[:2] - values[2:4] / 2), *(values[:2] + values[2:4] / 2)])
+        elif len(values) >= 6:
+            boxes.append([*values.reshape(-1, 2).min(axis=0), *values.reshape(-1, 2).max(axis=0)])
+        else:
+            raise ValueError(f"a line has {len(texts) + 1} values, where a box has 5")
+    marks = Marks.of_boxes(np.reshape(boxes, (-1, 4)) * ([scene.width, scene.height] * 2))
+    return replace(marks, classes=np.array([line[0] for line in lines], str))
+
+
+def _read_voc(path: Path) -> Marks:
+    root = ElementTree.parse(path).getroot()
+    if root.tag != "annotation":
+        raise ValueError(f"it starts with <{root.tag}>, not <annotation>")
+    objects = root.findall("object")
+    sides = ("xmin", "ymin", "xmax", "ymax")
+    boxes = [[float(o.findtext(f"bndbox/{side}", "")) for side in sides] for o in objects]
+    classes = np.array([o.findtext("name", "").strip() for o in objects], str)
+    return replace(Marks.of_boxes(np.array(boxes)), classes=classes)
+
+
+def _read_json(path: Path) -> Marks:
+    document = json.loads(path.read_bytes())
+    if "features" in document:
+        return _read_vector(path, None)
+    images = {image["id"]: image["file_name"] for image in document["images"]}
+    classes = {category["id"]: category["name"] for category in document.get("categories", [])}
+    objects = [o for o in document["annotations"] if not o.get("iscrowd")]
+    boxes = np.array([o["bbox"] for o in objects], dtype=np.float64).reshape(-1, 4)
+    boxes[:, 2:] += boxes[:, :2]
+    return replace(
+        Marks.of_boxes(boxes),
+        classes=np.array([classes.get(o.get("category_id"), "") for o in objects], str),
+        images=np.array([images[o["image_id"]] for o in objects], str),
+        listed=tuple(images.values()),
+    )
+
+
+def _read_mat(path: Path) -> Marks:
+    from scipy.io.matlab import MatReadError, loadmat
+
+    try:
+        location = loadmat(path, simplify_cells=True)["image_info"]["location"]
+    except MatReadError as error:
+        raise ValueError(error) from error
+    return Marks(np.reshape(location, (-1, 2)).astype(np.float64), "pixels")
+
+
+def _read_cowc(path: Path, scene: Scene) -> Marks:
+    negatives = path.with_name(path.name[: -len("Cars.png")] + "Negatives.png")
+    return Marks(
+        _marked_pixels(path, scene),
+        "pixels",
+        negatives=_marked_pixels(negatives, scene) if negatives.exists() else None,
+    )
+
+
+def _marked_pixels(path: Path, scene: Scene) -> Floats:
+    """The centres of a mask's coloured pixels, read a strip at a time."""
+    mask = open_scene(str(path))
+    if (mask.width, mask.height) != (scene.width, scene.height):
+        raise InputError(
+            f"{path} is {mask.width} x {mask.height}, and {scene.name} is {scene.width} x "
+            f"{scene.height}. A mask must be the size of its scene."
+        )
+    found = []
+    for top in range(0, mask.height, 256):
+        strip = Box(0, top, mask.width, min(top + 256, mask.height))
+        with borrow(mask.source, mask.name, mask.version) as dataset:
+            values = dataset.read(mask.bands.indexes, window=(strip[1::2], strip[::2]))
+        row, col = np.divmod(np.flatnonzero(values.max(axis=0)), mask.width)
+        if len(row) > strip.area / 10:
+            raise InputError(f"{path} is mostly coloured. A mask has one pixel for each object.")
+        found.append(np.column_stack([col, row + top]) + 0.5)
+    return np.concatenate(found)

@@ -1,0 +1,183 @@
+"""Joining scenes, label files and regions into labelled ground."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import shapely
+
+from countgeo_pipeline import ground
+from countgeo_pipeline.errors import InputError
+from countgeo_pipeline.fields import Fields, find_column
+from countgeo_pipeline.labels.completeness import Unlabelled, labelled_region
+from countgeo_pipeline.labels.formats import COWC_RESOLUTION_M, read_label_file
+from countgeo_pipeline.labels.labelled import Labelled
+from countgeo_pipeline.labels.marks import ImageCounts, Marks
+from countgeo_pipeline.labels.pairing import is_cowc_mask, pair_files, pair_names
+from countgeo_pipeline.labels.placing import Placer
+from countgeo_pipeline.scene import Scene
+
+log = logging.getLogger("countgeo")
+
+Found = tuple[Path, Marks | float]
+"""A scene's label file, and its marks in that scene's pixels or its count."""
+
+
+@dataclass(frozen=True)
+class LabelOptions:
+    regions: Fields | None = None
+    unlabelled: Unlabelled | None = None
+    classes: Sequence[str] = ()
+    crs: str | None = None
+    layer: str | None = None
+
+
+def load_labels(scenes: list[Scene], path: Path | None, options: LabelOptions) -> list[Labelled]:
+    """Read one label file, a folder of them, or with no path, the files beside the scenes."""
+    if path and not path.exists():
+        raise InputError(f"{path} does not exist. Check the path.")
+    if options.regions:
+        options.regions.check_against(scenes)
+    found = _Finder(options).find(scenes, path)
+    if not any(found):
+        where = f"{path} has no labels for" if path else "No label file lies beside"
+        raise InputError(
+            f"{where} any of the images, such as {scenes[0].name}. Pass --labels with one file for "
+            "them all, or a folder with a file named after each."
+        )
+    if len({isinstance(labels[1], float) for labels in found if labels}) > 1:
+        raise InputError(
+            f"{path} mixes counts with dots. Train on one, then add the other with --init."
+        )
+    missing = [scene for scene, labels in zip(scenes, found, strict=True) if labels is None]
+    if missing and not (options.unlabelled or options.regions):
+        raise InputError(
+            f"{len(missing)} of the {len(scenes)} images have no labels, such as "
+            f"{missing[0].name}. Pass --unlabelled empty if they hold no objects, or --unlabelled "
+            "unknown to skip them."
+        )
+    counts_only = any(labels and isinstance(labels[1], float) for labels in found)
+    if options.unlabelled == "empty" or (options.regions and not options.unlabelled):
+        nothing = 0.0 if counts_only else Marks(np.empty((0, 2)), "pixels")
+        found = [labels or (Path(), nothing) for labels in found]
+    labelled = [
+        _label(s, *labels, options) for s, labels in zip(scenes, found, strict=True) if labels
+    ]
+    return [item for item in labelled if item.region.area > 0]
+
+
+def load_field_counts(scenes: list[Scene], fields: Fields, column: str) -> list[Labelled]:
+    """One labelled region for each field that has a count and lies wholly on a scene."""
+    fields.check_against(scenes)
+    values = find_column(fields.stored.attributes, column, fields.path).to_pylist()
+    try:
+        counts = np.array([np.nan if v in (None, "", "NA") else float(v) for v in values])
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{fields.path}: {column} must hold numbers ({error}).") from None
+    _check_counts(counts[~np.isnan(counts)], fields.path)
+    labelled, used = [], set()
+    for scene in scenes:
+        rows, shapes = fields.near(scene.footprint(scene.crs), scene.crs)
+        for row, shape in zip(rows, scene.shapes_to_pixels(shapes, scene.crs), strict=True):
+            region = shape & scene.frame
+            if not np.isnan(counts[row]) and region.area > 0.99 * shape.area:
+                labelled.append(Labelled(scene, region, total=float(counts[row])))
+                used.add(row)
+    if not labelled:
+        raise InputError(
+            f"No field in {fields.path} both has a {column} and lies wholly on a scene."
+        )
+    if unused := int((~np.isnan(counts)).sum()) - len(used):
+        log.warning("Left out %d counted fields that lie wholly on no one scene.", unused)
+    return labelled
+
+
+class _Finder:
+    def __init__(self, options: LabelOptions) -> None:
+        self.options = options
+        self.placer = Placer()
+        self.classes_seen: set[str] = set()
+
+    def find(self, scenes: list[Scene], path: Path | None) -> list[Found | None]:
+        if path and (path.is_file() or path.suffix.lower() == ".gdb"):
+            found = self._from_file(path, scenes)
+        else:
+            pairs = zip(pair_files(path, scenes), scenes, strict=True)
+            found = [self._from_file(file, [scene])[0] if file else None for file, scene in pairs]
+        if unknown := {name.lower() for name in self.options.classes} - self.classes_seen:
+            seen = ", ".join(sorted(self.classes_seen)[:20]) or "none"
+            raise InputError(
+                f"No label has the class {unknown.pop()!r}. Their classes are: {seen}."
+            )
+        self.placer.report()
+        return found
+
+    def _from_file(self, path: Path, scenes: list[Scene]) -> list[Found | None]:
+        marks = read_label_file(path, scenes[0], self.options.layer)
+        if isinstance(marks, ImageCounts):
+            _check_counts(marks.counts, path)
+            counts = dict(zip(marks.images.tolist(), marks.counts.tolist(), strict=True))
+            if len(counts) < len(marks.images):
+                raise InputError(f"{path} counts an image more than once. Keep one row for each.")
+            return [(path, counts[name]) if name else None for name in pair_names(counts, scenes)]
+
+        marks = self._chosen(marks)
+        if marks.images is not None and marks.listed:
+            rows = defaultdict(list)
+            for row, image in enumerate(marks.images.tolist()):
+                rows[image].append(row)
+            return [
+                (path, self.placer.place(marks[np.array(rows[name], int)], scene, path))
+                if name
+                else None
+                for name, scene in zip(pair_names(marks.listed, scenes), scenes, strict=True)
+            ]
+        if len(scenes) == 1 and (marks.space != "map" or not len(marks.xy)):
+            return [(path, self.placer.place(marks, scenes[0], path))]
+        if marks.space == "pixels" or (len(scenes) > 1 and not all(s.crs for s in scenes)):
+            raise InputError(
+                f"{path} does not say which of the {len(scenes)} images each label is on. Add an "
+                "image column, or pass a folder with a file named after each image."
+            )
+        shares = self.placer.spread(replace(marks, space="map"), scenes, path)
+        return [(path, share) if len(share.xy) else None for share in shares]
+
+    def _chosen(self, marks: Marks) -> Marks:
+        if self.options.crs and marks.space != "pixels":
+            marks = replace(marks, space="map", crs=ground.crs_name(self.options.crs))
+        if not self.options.classes:
+            return marks
+        classes = np.char.lower(
+            np.full(len(marks.xy), "") if marks.classes is None else marks.classes
+        )
+        self.classes_seen |= set(classes.tolist()) - {""}
+        return marks[np.isin(classes, [name.lower() for name in self.options.classes])]
+
+
+def _label(scene: Scene, path: Path, labels: Marks | float, options: LabelOptions) -> Labelled:
+    if not isinstance(labels, Marks):
+        return Labelled(scene, scene.frame, total=labels)
+    if is_cowc_mask(path) and not scene.pixel_m:
+        scene = replace(scene, pixel_m=(COWC_RESOLUTION_M, COWC_RESOLUTION_M))
+    has_sizes = labels.sizes is not None and len(labels.sizes)
+    labelled = Labelled(
+        scene,
+        scene.frame,
+        labels.xy,
+        size_px=float(np.median(labels.sizes)) if has_sizes else None,  # type: ignore[arg-type]
+        negatives=np.empty((0, 2)) if labels.negatives is None else labels.negatives,
+    )
+    if options.regions:
+        shapes = options.regions.near(scene.footprint(scene.crs), scene.crs)[1]
+        return labelled.within(shapely.union_all(scene.shapes_to_pixels(shapes, scene.crs)))
+    if is_cowc_mask(path) or options.unlabelled == "empty":
+        return labelled
+    return labelled.within(labelled_region(labelled, options.unlabelled))
+
+
+def _check_counts(counts: np.ndarray, path: Path) -> None:
+    if (counts < 0).any() or np.isinf(counts).any():
+        raise InputError(f"{path} has a count of {counts.min():g}. Leave unknown counts blank.")

@@ -1,0 +1,121 @@
+"""Putting marks on a scene's pixels, and noticing when they do not belong there."""
+
+import logging
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from countgeo_pipeline.arrays import Floats
+from countgeo_pipeline.errors import InputError
+from countgeo_pipeline.labels.marks import Marks
+from countgeo_pipeline.scene import Scene
+
+_SLACK_PX = 1
+"""A dot clicked on the very edge of an image can be stored just outside it."""
+
+log = logging.getLogger("countgeo")
+
+
+@dataclass
+class Placer:
+    """Places the marks of any number of files, and then reports on all of them at once."""
+
+    outside: list[Path] = field(default_factory=list)
+    repeated: list[Path] = field(default_factory=list)
+
+    def place(self, marks: Marks, scene: Scene, path: Path) -> Marks:
+        """Marks that are all meant for this scene."""
+        if marks.space == "either":
+            marks = _settle(marks, scene, path)
+        check_axes(marks, [scene], path)
+        placed = _in_pixels(marks, scene)
+        inside = scene.contains(placed.xy, _SLACK_PX)
+        if len(inside) and inside.mean() < 0.5:
+            raise InputError(
+                f"{(~inside).sum()} of the {len(inside)} labels in {path} lie outside "
+                f"{scene.name}, such as ({_example(marks.xy[~inside])}). Check that the files "
+                "belong together, and give the CRS of map coordinates with --labels-crs."
+            )
+        self.outside += [path] * int((~inside).sum())
+        return self._distinct(placed[inside], scene, path)
+
+    def spread(self, marks: Marks, scenes: list[Scene], path: Path) -> list[Marks]:
+        """Marks in map coordinates: each scene gets those that lie on it."""
+        check_axes(marks, scenes, path)
+        used = np.zeros(len(marks.xy), dtype=bool)
+        shares = []
+        for scene in scenes:
+            placed = _in_pixels(marks, scene)
+            inside = scene.contains(placed.xy)
+            used |= inside
+            shares.append(self._distinct(placed[inside], scene, path))
+        if len(used) and not used.any():
+            raise InputError(
+                f"No label in {path} lies on any scene: the first is at ({_example(marks.xy)}). "
+                "Check that the files belong together. Give the CRS of map coordinates with "
+                "--labels-crs, or add an image column to pixel coordinates."
+            )
+        self.outside += [path] * int((~used).sum())
+        return shares
+
+    def report(self) -> None:
+        for paths, fault in ((self.outside, "outside the images"), (self.repeated, "duplicates")):
+            if paths:
+                log.warning(
+                    "Left out %d labels that are %s, first in %s.", len(paths), fault, paths[0]
+                )
+
+    def _distinct(self, marks: Marks, scene: Scene, path: Path) -> Marks:
+        first = np.sort(np.unique(marks.xy, axis=0, return_index=True)[1])
+        self.repeated += [path] * (len(marks.xy) - len(first))
+        return replace(marks[first], xy=scene.clamp(marks.xy[first]))
+
+
+def check_axes(marks: Marks, scenes: list[Scene], path: Path) -> None:
+    """Refuse marks that miss the scenes as they stand, and fit with x and y exchanged."""
+    if not len(marks.xy):
+        return
+    fit = _fit(marks, scenes)
+    if fit < 0.95 and _fit(replace(marks, xy=marks.xy[:, ::-1]), scenes) > max(0.99, fit):
+        raise InputError(
+            f"{path} seems to have x and y swapped: {1 - fit:.0%} of its labels miss the imagery "
+            "as they stand, and they fit when exchanged. Exchange the two columns."
+        )
+
+
+def _fit(marks: Marks, scenes: list[Scene]) -> float:
+    """The share of the marks, or of a thousand of them, that lies on some scene."""
+    sample = marks[np.arange(0, len(marks.xy), len(marks.xy) // 1000 + 1)]
+    inside = [scene.contains(_in_pixels(sample, scene).xy, _SLACK_PX) for scene in scenes]
+    return float(np.any(inside, axis=0).mean())
+
+
+def _settle(marks: Marks, scene: Scene, path: Path) -> Marks:
+    """Columns named x and y can hold pixels or map coordinates. Take whichever is on the scene."""
+    as_pixels, on_map = replace(marks, space="pixels"), replace(marks, space="map")
+    if not len(marks.xy):
+        return as_pixels
+    in_pixels, in_map = (_fit(option, [scene]) for option in (as_pixels, on_map))
+    if min(in_pixels, in_map) > 0.5:
+        raise InputError(
+            f"The x and y in {path} fit {scene.name} both as pixels and as map coordinates. Name "
+            "the columns col and row, or easting and northing."
+        )
+    swapped_on_map = _fit(replace(on_map, xy=marks.xy[:, ::-1]), [scene])
+    return on_map if max(in_map, swapped_on_map) > in_pixels else as_pixels
+
+
+def _in_pixels(marks: Marks, scene: Scene) -> Marks:
+    if marks.space == "pixels":
+        return marks
+    xy, sizes = scene.to_pixels(marks.xy, marks.crs), None
+    if marks.sizes is not None:
+        corner = scene.to_pixels(marks.xy + marks.sizes[:, None], marks.crs)
+        with np.errstate(invalid="ignore"):
+            sizes = np.hypot(*(corner - xy).T) / np.sqrt(2)
+    return replace(marks, xy=xy, sizes=sizes, space="pixels")
+
+
+def _example(xy: Floats) -> str:
+    return ", ".join(f"{value:.8g}" for value in xy[0])

@@ -1,0 +1,78 @@
+"""How large the labelled objects are, and how close together, from dots alone if need be."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from countgeo_pipeline.arrays import Floats
+from countgeo_pipeline.canvas import paint
+from countgeo_pipeline.grid import Box, Grid, Scale
+from countgeo_pipeline.labels.completeness import neighbour_distances
+from countgeo_pipeline.labels.labelled import Labelled
+
+_SAMPLE_SCENES = 24
+_SAMPLE_DOTS = 480
+_RINGS = 24
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """In pixels of the scale that they were measured at."""
+
+    object_px: float
+    spacing_px: float
+    """The median distance from an object to its nearest neighbour."""
+
+
+def measure_sizes(labelled: Sequence[Labelled], scale: Scale) -> Sizes:
+    occupied = [item for item in labelled if item.count]
+    per_px = [math.sqrt(math.prod(scale.pixels_of(item.scene))) for item in occupied]
+    pairs = list(zip(occupied, per_px, strict=True))
+    if occupied[0].total is not None:
+        # Scattered at random, objects stand half the side of their share of the ground apart.
+        apart_px = np.median([math.sqrt(i.region.area / i.count) / 2 / px for i, px in pairs])
+        return Sizes(float(apart_px), float(apart_px))
+
+    spacings = np.concatenate([neighbour_distances(item.dots) / px for item, px in pairs])
+    spacing_px = float(np.median(spacings)) if len(spacings) else math.inf
+    boxes = [item.size_px / px for item, px in pairs if item.size_px]
+    if boxes:
+        return Sizes(float(np.median(boxes)), spacing_px)
+    return Sizes(_apparent_size(occupied, scale, min(spacing_px, 128)), spacing_px)
+
+
+def _apparent_size(labelled: list[Labelled], scale: Scale, spacing_px: float) -> float:
+    """Stack the pictures around the dots: an object ends where they stop agreeing with each other.
+
+    Near the dot, the stack's mean differs from the ground's, or, for objects of many colours, its
+    spread does. The size is the diameter at which that contrast has fallen to a quarter.
+    """
+    step = max(1.5 * spacing_px / _RINGS, 1)
+    pictures = _pictures(labelled, Scale(scale.size * step, scale.in_metres))
+    if len(pictures) < 8:
+        return spacing_px
+    ring = np.hypot(*np.mgrid[-_RINGS : _RINGS + 1, -_RINGS : _RINGS + 1]).round().astype(int)
+    planes = np.concatenate([pictures.mean(axis=0), pictures.std(axis=0)])
+    profiles = np.stack([planes[:, ring == radius].mean(axis=1) for radius in range(_RINGS)])
+    contrast = np.linalg.norm(profiles - profiles[-_RINGS // 4 :].mean(axis=0), axis=1)
+    return 2 * step * float(np.flatnonzero(contrast >= contrast[1:].max() / 4)[-1] + 0.5)
+
+
+def _pictures(labelled: list[Labelled], scale: Scale) -> Floats:
+    """(dots, bands, side, side), each scene's brought to a mean of 0 and a spread of 1."""
+    chosen = labelled[:: math.ceil(len(labelled) / _SAMPLE_SCENES)]
+    stacks = [np.empty((0, labelled[0].scene.bands.count, 2 * _RINGS + 1, 2 * _RINGS + 1))]
+    for item in chosen:
+        grid = Grid.of(item.scene, scale)
+        dots = item.dots[np.argsort(item.dots[:, 1])]  # Top down, the order in which PNGs decode.
+        dots = dots[:: math.ceil(len(dots) * len(chosen) / _SAMPLE_DOTS)]
+        centres = np.floor(grid.from_scene(dots, item.scene)).astype(int).tolist()
+        boxes = [Box(col, row, col + 1, row + 1).grown(_RINGS) for col, row in centres]
+        canvases = [paint([item.scene], grid, box) for box in boxes]
+        if whole := [canvas.pixels for canvas in canvases if canvas.valid.all()]:
+            stack, over = np.array(whole, dtype=np.float32), (0, 2, 3)
+            stack -= stack.mean(over, keepdims=True)
+            stacks.append(stack / (stack.std(over, keepdims=True) + 1e-9))
+    return np.concatenate(stacks)

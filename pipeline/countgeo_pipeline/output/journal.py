@@ -1,0 +1,145 @@
+"""Finished tiles, saved beside the output, so that no run does the same work twice.
+
+The journal is one file that only grows. Each record has a checksum, so one cut short by a kill or
+a full disk is dropped, and its tile is counted again.
+"""
+
+import hashlib
+import os
+import shutil
+import struct
+import time
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock, Timeout
+from safetensors.numpy import load, save
+
+from countgeo_pipeline.errors import InputError
+from countgeo_pipeline.output.files import replacing
+from countgeo_pipeline.plan import Tile
+from countgeo_pipeline.tally import Tally
+
+_HEADER = struct.Struct("<16sQI")
+"""A record's key, and the length and checksum of what follows."""
+_SYNC_EVERY_S = 5
+
+
+def tile_key(tile: Tile, settings: str) -> bytes:
+    """All that a tile's result depends on. `settings` covers the model, options and fields."""
+    identity = (
+        settings,
+        tile.mosaic,
+        tile.grid.crs,
+        tile.grid.transform[:6],
+        tile.box,
+        tile.scenes,
+    )
+    return hashlib.sha256(repr(identity).encode()).digest()[:16]
+
+
+def pack(tally: Tally | None) -> bytes:
+    """A tally as bytes. A tile with nothing to count takes none."""
+    if tally is None:
+        return b""
+    return save({f.name: np.ascontiguousarray(getattr(tally, f.name)) for f in fields(tally)})
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "tiles"
+        self._notes = folder
+        self._synced = time.monotonic()
+        self._open()
+
+    def __contains__(self, key: bytes) -> bool:
+        return key in self._places
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def add(self, key: bytes, packed: bytes) -> None:
+        start = self._file.seek(0, os.SEEK_END) + _HEADER.size
+        self._file.write(_HEADER.pack(key, len(packed), zlib.crc32(key + packed)) + packed)
+        self._file.flush()
+        self._places[key] = start, len(packed)
+        if time.monotonic() - self._synced > _SYNC_EVERY_S:
+            os.fsync(self._file.fileno())
+            self._synced = time.monotonic()
+
+    def read(self, key: bytes) -> Tally | None:
+        start, length = self._places[key]
+        self._file.seek(start)
+        return Tally(**load(self._file.read(length))) if length else None
+
+    def mark_published(self, keys: Collection[bytes]) -> None:
+        """The output now holds these tiles. The others are dropped once they are the most."""
+        if len(keys) < len(self) / 2:
+            self._keep_only(keys)
+        self.note("published", str(len(self)))
+
+    def forget_if_published(self) -> None:
+        """Start afresh, unless a run was cut short since the output was last written."""
+        if self.recall("published") == str(len(self)):
+            self._keep_only([])
+            for name in ("published", "precision"):
+                self.note(name, "")
+
+    def recall(self, name: str) -> str:
+        """A short note that an earlier run left, or ''."""
+        note = self._notes / name
+        return note.read_text() if note.exists() else ""
+
+    def note(self, name: str, text: str) -> None:
+        with replacing(self._notes / name) as draft:
+            draft.write_text(text)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _keep_only(self, keys: Collection[bytes]) -> None:
+        with replacing(self._path) as draft, draft.open("wb") as file:
+            for key in keys:
+                start, length = self._places[key]
+                self._file.seek(start - _HEADER.size)
+                file.write(self._file.read(_HEADER.size + length))
+            self._file.close()
+        self._open()
+
+    def _open(self) -> None:
+        self._file = self._path.open("a+b")
+        self._places: dict[bytes, tuple[int, int]] = {}
+        size, end = self._path.stat().st_size, self._file.seek(0)
+        while len(header := self._file.read(_HEADER.size)) == _HEADER.size:
+            key, length, checksum = _HEADER.unpack(header)
+            if end + length > size or zlib.crc32(key + self._file.read(length)) != checksum:
+                break
+            self._places[key] = end + _HEADER.size, length
+            end += _HEADER.size + length
+        self._file.truncate(end)
+
+
+@contextmanager
+def open_journal(out: Path) -> Iterator[Journal]:
+    """Take charge of an output. The system frees the lock if this process dies."""
+    out = out.resolve()
+    folder = out.with_name(f".{out.name}.work")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / "lock").acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"Another run is writing {out}. Wait for it, or choose another --out."
+        ) from None
+    with lock:
+        journal = Journal(folder)
+        try:
+            yield journal
+        finally:
+            journal.close()
+            if not len(journal):
+                shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,96 @@
+"""The other layers: `points`, `scenes`, `count_map` and `run`."""
+
+import json
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+import pyarrow as pa
+import shapely
+
+from countgeo_pipeline.output.geopackage import GEOMETRY, Layer
+from countgeo_pipeline.plan import Tile
+from countgeo_pipeline.survey import Survey
+from countgeo_pipeline.tally import NO_FIELD, Tally
+
+Results = Iterable[tuple[Tile, Tally]]
+
+_POINT_WKB = np.dtype([("little_endian", "u1"), ("type", "<u4"), ("xy", "<f8", 2)])
+
+
+def points_layer(survey: Survey, results: Results) -> Layer:
+    ids = survey.fields.ids if survey.fields else pa.array([], pa.int64())
+    grouped = survey.grouping.column == "group"
+    schema = pa.schema(
+        [("scene", pa.string())]
+        + [("group", pa.string())] * grouped
+        + [(name, pa.float64()) for name in ("col", "row", "score")]
+        + [("field_id", ids.type), (GEOMETRY, pa.binary())]
+    )
+
+    def batch(tile: Tile, tally: Tally) -> pa.Table:
+        wkb = np.ones(len(tally.scores), _POINT_WKB)
+        for index in np.unique(tally.scenes):
+            its = tally.scenes == index
+            wkb["xy"][its] = tile.scenes[index].to_map(tally.pixels[its], survey.crs)
+        rows = tally.first_rows if survey.fields else np.full(len(wkb), NO_FIELD)
+        columns = [
+            pa.array([scene.name for scene in tile.scenes]).take(tally.scenes),
+            *[pa.repeat(tile.mosaic, len(wkb))] * grouped,
+            *tally.pixels.T,
+            tally.scores.astype(np.float64).round(4),
+            ids.take(pa.array(rows, mask=rows == NO_FIELD)),
+            pa.array(wkb.view(f"V{wkb.itemsize}").tolist(), pa.binary()),
+        ]
+        return pa.table(columns, schema=schema)
+
+    def batches() -> Iterator[pa.Table]:
+        yield schema.empty_table()
+        yield from (batch(tile, tally) for tile, tally in results if len(tally.scores))
+
+    return Layer("points", batches(), "Point", survey.crs)
+
+
+def count_map_layer(results: Results) -> Layer:
+    """The count map and what was covered, a row for each tile. docs/output.md has the encoding."""
+    schema = pa.schema(
+        [(name, pa.string()) for name in ("mosaic", "crs", "transform")]
+        + [(name, pa.int64()) for name in ("left", "top", "right", "bottom")]
+        + [("cells", pa.binary()), ("covered", pa.binary())]
+    )
+
+    def batches() -> Iterator[pa.Table]:
+        yield schema.empty_table()
+        for tile, tally in results:
+            row = [
+                tile.mosaic,
+                tile.grid.crs,
+                json.dumps(tile.grid.transform[:6]),
+                *tally.box.tolist(),
+                tally.cells.astype("<f2").tobytes(),  # Too noisy to be worth compressing.
+                zlib.compress(tally.kept.tobytes(), 1),
+            ]
+            yield pa.table([[value] for value in row], schema=schema)
+
+    return Layer("count_map", batches())
+
+
+def scenes_layer(survey: Survey, seconds: Mapping[str, float]) -> Layer:
+    names = survey.names
+    table = pa.table(
+        {
+            "scene": names,
+            "status": ["failed" if name in survey.errors else "done" for name in names],
+            "error": pa.array(map(survey.errors.get, names), pa.string()),
+            "resolution_m": pa.array(
+                [s and s.resolution_m for s in survey.by_name()], pa.float64()
+            ),
+            "seconds": [round(seconds.get(name, 0.0), 3) for name in names],
+            GEOMETRY: pa.array(shapely.to_wkb(survey.footprints()), pa.binary()),
+        }
+    )
+    return Layer("scenes", [table], "Polygon", survey.crs)
+
+
+def run_layer(settings: Mapping[str, str]) -> Layer:
+    return Layer("run", [pa.table({"setting": list(settings), "value": list(settings.values())})])

@@ -1,0 +1,185 @@
+"""A scene: all that is known about one image without reading its pixels."""
+
+import math
+import re
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import shapely
+from affine import Affine
+from rasterio import DatasetReader
+
+from countgeo_pipeline import ground
+from countgeo_pipeline.arrays import Floats, Mask, Shapes
+from countgeo_pipeline.bands import Bands, describe_bands
+from countgeo_pipeline.datasets import borrow
+from countgeo_pipeline.errors import InputError, SceneError
+from countgeo_pipeline.sources import is_remote, without_secrets
+
+MAX_SIDE_PX = 1_000_000
+MAX_PIXELS = 100 * 10**9
+MAX_BLOCK_PX = 10**9
+MAX_BANDS = 512
+_AS_IN_QGIS = Affine.scale(1, -1)
+"""QGIS draws an image with no georeferencing below the x axis."""
+
+
+@dataclass(frozen=True)
+class SceneOptions:
+    """What a user can say about images whose files do not."""
+
+    bands: Sequence[int] | None = None
+    value_range: tuple[float, float] | None = None
+    resolution_m: float | None = None
+    crs: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.value_range and not self.value_range[0] < self.value_range[1]:
+            raise InputError("--value-range takes the value of black, then that of white: 0 4095.")
+        if self.resolution_m is not None and not 0 < self.resolution_m < math.inf:
+            raise InputError("--resolution is the size of a pixel in metres, such as 0.15.")
+        if self.crs:
+            ground.crs_name(self.crs)
+
+
+@dataclass(frozen=True)
+class Scene:
+    name: str
+    """The path as it was given, without a URL's secrets."""
+    source: str = field(repr=False)
+    """Where any process can open it."""
+    version: str
+    """Changes when the file does."""
+    width: int
+    height: int
+    transform: Affine
+    crs: str | None
+    pixel_m: tuple[float, float] | None
+    """A pixel's width and height on the ground, where they are known."""
+    bands: Bands
+    striped: bool
+    """Whether reading any window decodes whole rows."""
+    date: str | None
+
+    @property
+    def resolution_m(self) -> float | None:
+        return math.sqrt(math.prod(self.pixel_m)) if self.pixel_m else None
+
+    @property
+    def frame(self) -> shapely.Polygon:
+        """The scene's outline in its own pixels."""
+        return shapely.box(0, 0, self.width, self.height)
+
+    def footprint(self, crs: str | None) -> shapely.Polygon:
+        """The scene's outline on the map."""
+        return self.shapes_to_map(np.array([self.frame]), crs)[0]
+
+    def contains(self, pixels: Floats, slack_px: float = 0) -> Mask:
+        size = np.array([self.width, self.height])
+        return np.asarray(((pixels >= -slack_px) & (pixels < size + slack_px)).all(axis=1))
+
+    def clamp(self, pixels: Floats) -> Floats:
+        """Move (col, row) positions just inside the scene."""
+        return np.clip(pixels, 1e-3, np.array([self.width, self.height]) - 1e-3)
+
+    def to_map(self, pixels: Floats, crs: str | None) -> Floats:
+        return ground.reproject(ground.apply(self.transform, pixels), self.crs, crs)
+
+    def to_pixels(self, xy: Floats, crs: str | None) -> Floats:
+        with np.errstate(invalid="ignore"):  # What the scene's CRS cannot hold is infinite.
+            return ground.apply(~self.transform, ground.reproject(xy, crs, self.crs))
+
+    def shapes_to_map(self, shapes: Shapes, crs: str | None) -> Shapes:
+        on_map = ground.apply_to_shapes(self.transform, shapes)
+        return ground.reproject_shapes(on_map, self.crs, crs)
+
+    def shapes_to_pixels(self, shapes: Shapes, crs: str | None) -> Shapes:
+        on_map = ground.reproject_shapes(shapes, crs, self.crs)
+        return ground.apply_to_shapes(~self.transform, on_map)
+
+
+def open_scene(source: str, options: SceneOptions | None = None) -> Scene:
+    """Read an image's header, or raise a `SceneError`."""
+    options = options or SceneOptions()
+    name = without_secrets(source) if is_remote(source) else source
+    if is_remote(source):
+        version = uuid.uuid4().hex  # Nothing says that it is unchanged, so nothing is reused.
+    elif Path(source).is_file():
+        source = str(Path(source).absolute())
+        version = _version([source])
+    else:
+        raise SceneError(name, "does not exist. Check the path.")
+    with borrow(source, name, version) as dataset:
+        try:
+            _check_size(dataset)
+            transform, crs = _georeferencing(dataset, options.crs)
+            given_m = (options.resolution_m,) * 2 if options.resolution_m else None
+            if not is_remote(source):  # Masks, world files and a VRT's sources count too.
+                version = _version(dataset.files)
+            return Scene(
+                name=name,
+                source=source,
+                version=version,
+                width=dataset.width,
+                height=dataset.height,
+                transform=transform,
+                crs=crs,
+                pixel_m=_pixel_m(dataset, crs) if crs else given_m,
+                bands=describe_bands(dataset, options.bands, options.value_range),
+                striped=dataset.block_shapes[0][1] == dataset.width,
+                date=_date(dataset, name),
+            )
+        except InputError as error:
+            raise SceneError(name, str(error)) from None
+
+
+def _version(files: Sequence[str]) -> str:
+    states = [Path(file).stat() if Path(file).exists() else None for file in files]
+    return " ".join(f"{s.st_size}@{s.st_mtime_ns}" if s else uuid.uuid4().hex for s in states)
+
+
+def _check_size(dataset: DatasetReader) -> None:
+    width, height = dataset.width, dataset.height
+    if max(width, height) > MAX_SIDE_PX or width * height > MAX_PIXELS or dataset.count > MAX_BANDS:
+        raise InputError(
+            f"claims {width:,} x {height:,} pixels in {dataset.count} bands. The limits are "
+            f"{MAX_SIDE_PX:,} a side, {MAX_PIXELS:,} in all and {MAX_BANDS} bands: "
+            "cut it up, or check that its header is not damaged."
+        )
+    if any(math.prod(shape) > MAX_BLOCK_PX for shape in dataset.block_shapes):
+        raise InputError("is stored as one huge block. Save it again as a tiled GeoTIFF.")
+
+
+def _georeferencing(dataset: DatasetReader, given_crs: str | None) -> tuple[Affine, str | None]:
+    transform = dataset.transform
+    if transform.is_identity:
+        return _AS_IN_QGIS, None
+    if transform.is_degenerate or not np.isfinite(transform[:6]).all():
+        raise InputError("has a broken geotransform. Georeference it again.")
+    stated = dataset.crs.to_wkt() if dataset.crs else given_crs
+    crs = ground.crs_name(stated) if stated else None
+    return transform, crs if crs and ground.is_on_earth(crs) else None
+
+
+def _pixel_m(dataset: DatasetReader, crs: str) -> tuple[float, float]:
+    t = dataset.transform
+    x_m, y_m = ground.metres_per_unit(crs, *t @ (dataset.width / 2, dataset.height / 2))
+    size = math.hypot(t.a * x_m, t.d * y_m), math.hypot(t.b * x_m, t.e * y_m)
+    if not all(0 < side < math.inf for side in size):
+        raise InputError(f"has coordinates that its CRS ({crs[:40]}) cannot hold. Correct its CRS.")
+    return size
+
+
+def _date(dataset: DatasetReader, name: str) -> str | None:
+    """When it was taken, from its metadata or its path.
+
+    TIFFTAG_DATETIME is left alone: it tells when a file was saved.
+    """
+    tagged = dataset.tags(ns="IMAGERY").get("ACQUISITIONDATETIME")
+    tagged = tagged or dataset.tags().get("ACQUISITION_DATE", "")
+    pattern = r"(?<!\d)((?:19|20)\d\d)([-_:]?)(0[1-9]|1[0-2])\2(0[1-9]|[12]\d|3[01])(?!\d)"
+    dates = re.findall(pattern, tagged) or re.findall(pattern, name)
+    return "{0}-{2}-{3}".format(*dates[-1]) if dates else None

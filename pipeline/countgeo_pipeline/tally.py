@@ -1,0 +1,212 @@
+"""From what the network saw in a tile to the tile's own share of every count."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+
+from countgeo_pipeline.arrays import Floats, Ints, Mask, Shapes
+from countgeo_pipeline.canvas import NO_SCENE, Canvas, paint
+from countgeo_pipeline.grid import Box
+from countgeo_pipeline.plan import Tile, Tiling, Zones
+from countgeo_pipeline.zonal import zonal_sums
+
+NO_FIELD = -1
+_NUDGE_PX = np.array([1e-5, 0.618e-5])
+"""Moves a point off any shared edge, in a direction that no edge runs, so that one side has it."""
+
+
+@dataclass(frozen=True)
+class Ground:
+    """A tile as read: trimmed to the blocks that matter, with its halo."""
+
+    box: Box
+    canvas: Canvas
+    kept: Mask
+    """(rows, cols) of `box`: valid, near a field, and from a scene that is counted on this grid."""
+    wanted: Mask
+    """(rows, cols) of `box`: near a field."""
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """The network's answer. Positions are (col, row) from the corner of the ground's box."""
+
+    cells: Floats
+    anchors: Floats
+    points: Floats
+    scores: Floats
+
+
+@dataclass(frozen=True)
+class Tally:
+    """One tile's results."""
+
+    box: Ints
+    cells: Floats
+    """The count map over `box`."""
+    kept: Ints
+    """Which pixels of `box` were counted, as packed bits."""
+
+    rows: Ints
+    """What the sums are of: rows of the fields file or, with no fields, the tile's scenes."""
+    gsp_counts: Floats
+    coverages: Floats
+
+    pixels: Floats
+    """Each point's (col, row) in its scene."""
+    scenes: Ints
+    """Each point's scene, among the tile's."""
+    scores: Floats
+    hits: Ints
+    """(2, n) pairs of a point and a place in `rows` that holds it, sorted by both."""
+
+    seconds: Floats
+
+    @property
+    def point_counts(self) -> Ints:
+        return np.bincount(self.hits[1], minlength=len(self.rows))
+
+    @property
+    def first_rows(self) -> Ints:
+        """For each point, the first row that holds it, or NO_FIELD."""
+        first = np.full(len(self.scores), NO_FIELD)
+        points, at = np.unique(self.hits[0], return_index=True)
+        first[points] = self.rows[self.hits[1, at]]
+        return first
+
+
+def read_ground(tile: Tile, tiling: Tiling) -> Ground | None:
+    """Read a tile, unless it has nothing to count."""
+    step = tiling.block_px
+    wanted = tile.wanted_blocks(tiling).repeat(step, axis=0).repeat(step, axis=1)
+    if not wanted.any():
+        return None
+    box = _bounding(wanted, tile.box).snapped(step)
+    wanted = wanted[box.within(tile.box)]
+    canvas = paint(tile.scenes, tile.grid, box.grown(tiling.halo_px))
+    kept = wanted & _counted(canvas.owner[box.within(canvas.box)], tile)
+    return Ground(box, canvas, kept, wanted) if kept.any() else None
+
+
+def tally_tile(tile: Tile, ground: Ground, sighting: Sighting, seconds: float) -> Tally:
+    pixels, scenes, scores, on_grid = _own_points(tile, ground, sighting)
+    imaged = shapely.union_all([tile.grid.footprint(scene) for scene in tile.scenes])
+    rows: Ints
+    if tile.zones is None:
+        rows = np.flatnonzero(tile.counted)
+        gsp_counts, coverages = _scene_sums(tile, ground, sighting.cells, imaged)
+        hits = np.stack([np.arange(len(scenes)), np.searchsorted(rows, scenes)])
+    else:
+        rows = tile.zones.rows
+        gsp_counts, coverages = _field_sums(tile.zones, ground, sighting.cells, imaged)
+        tree = shapely.STRtree(shapely.points(on_grid + _NUDGE_PX))
+        hits = tree.query(tile.zones.shapes, predicate="contains")[::-1]
+        hits = hits[:, np.lexsort(hits[::-1])]
+    return Tally(
+        box=np.array(ground.box),
+        cells=sighting.cells.astype(np.float16),
+        kept=np.packbits(ground.kept),
+        rows=rows,
+        gsp_counts=gsp_counts,
+        coverages=coverages,
+        pixels=pixels,
+        scenes=scenes,
+        scores=scores,
+        hits=hits,
+        seconds=np.array([seconds]),
+    )
+
+
+def _bounding(mask: Mask, box: Box) -> Box:
+    rows, cols = (np.flatnonzero(mask.any(axis=axis)).tolist() for axis in (1, 0))
+    return Box(
+        box.left + cols[0], box.top + rows[0], box.left + cols[-1] + 1, box.top + rows[-1] + 1
+    )
+
+
+def _counted(owner: Ints, tile: Tile) -> Mask:
+    if all(tile.counted):
+        return np.asarray(owner != NO_SCENE)
+    return np.array([*tile.counted, False])[owner]  # NO_SCENE picks the last.
+
+
+def _field_sums(
+    zones: Zones, ground: Ground, cells: Floats, imaged: shapely.Geometry
+) -> tuple[Floats, Floats]:
+    shapes = zones.shapes
+    if not imaged.contains(ground.box.outline):  # A resampled pixel can hang over a scene's edge.
+        shapes = shapely.intersection(shapes, imaged)
+    counts, areas_px = _sums(cells, ground.kept, ground.box, shapes)
+    return counts, areas_px / zones.areas_px
+
+
+def _scene_sums(
+    tile: Tile, ground: Ground, cells: Floats, imaged: shapely.Geometry
+) -> tuple[Floats, Floats]:
+    owner = ground.canvas.owner[ground.box.within(ground.canvas.box)]
+    counts, coverages = [], []
+    for index in np.flatnonzero(tile.counted).tolist():
+        count, area_px = _sums(cells, owner == index, ground.box, np.array([imaged]))
+        counts.append(count[0])
+        coverages.append(area_px[0] / tile.grid.footprint(tile.scenes[index]).area)
+    return np.array(counts), np.array(coverages)
+
+
+def _sums(cells: Floats, kept: Mask, box: Box, shapes: Shapes) -> tuple[Floats, Floats]:
+    """The count and the area, in pixels, of the kept ground inside each shape."""
+    side = kept.shape[0] // cells.shape[0]
+    whole = kept[::side, ::side]
+    if np.array_equal(whole.repeat(side, axis=1).repeat(side, axis=0), kept):
+        counts, areas = zonal_sums([cells * whole, whole], box, shapes)
+        areas = areas * side**2
+    else:  # The edge of the data cuts through cells, so follow it pixel by pixel.
+        per_px = (cells / side**2).repeat(side, axis=1).repeat(side, axis=0)
+        counts, areas = zonal_sums([per_px * kept, kept], box, shapes)
+    return counts, areas
+
+
+def _own_points(
+    tile: Tile, ground: Ground, sighting: Sighting
+) -> tuple[Floats, Ints, Floats, Floats]:
+    """The points that this tile reports: in their scenes' pixels, scenes, scores, and on the grid.
+
+    A query belongs to one tile, so no point is reported twice. One that stands on no-data is mute.
+    """
+    canvas = ground.canvas
+    side = ground.kept.shape[0] // sighting.cells.shape[0]
+    halo_px = ground.box.left - canvas.box.left
+    col, row = (sighting.anchors // side * side).astype(np.intp).T
+    within = np.arange(side) + halo_px
+    cell = canvas.owner[(row[:, None] + within)[:, :, None], (col[:, None] + within)[:, None, :]]
+    speaks = ground.wanted[row, col] & (cell != NO_SCENE).any(axis=(1, 2))
+
+    on_canvas = _onto_data(sighting.points[speaks].astype(np.float64) + halo_px, canvas)
+    col, row = on_canvas.astype(np.intp).T
+    scenes = canvas.owner[row, col].astype(np.int32)
+    ours = _counted(scenes, tile)
+    on_grid, scenes = on_canvas[ours] + canvas.box.corner, scenes[ours]
+
+    pixels = np.empty_like(on_grid)
+    for index in np.unique(scenes):
+        scene, its = tile.scenes[index], scenes == index
+        pixels[its] = scene.clamp(tile.grid.to_scene(on_grid[its], scene))
+        on_grid[its] = tile.grid.from_scene(pixels[its], scene)
+    return pixels, scenes, sighting.scores[speaks][ours], on_grid
+
+
+def _onto_data(points: Floats, canvas: Canvas) -> Floats:
+    """Move a point that has slipped off the data, at its edge, to the nearest valid pixel."""
+    points = points.clip(0, np.array(canvas.box.shape[::-1]) - 1e-3)
+    col, row = points.astype(np.intp).T
+    for index in np.flatnonzero(canvas.owner[row, col] == NO_SCENE):
+        radius = 2
+        while True:  # It ends within the point's reach, since its query stands on data.
+            top, left = max(row[index] - radius, 0), max(col[index] - radius, 0)
+            near = canvas.owner[top : row[index] + radius + 1, left : col[index] + radius + 1]
+            centres = np.argwhere(near != NO_SCENE)[:, ::-1] + (left + 0.5, top + 0.5)
+            if len(centres):
+                points[index] = centres[np.hypot(*(centres - points[index]).T).argmin()]
+                break
+            radius *= 2
+    return points
