@@ -1,0 +1,37 @@
+from typing import Any
+
+import click
+
+import countgeo
+from countgeo.cli import options
+from countgeo.cli.printing import print_json, print_table
+
+
+@click.command()
+@click.option(
+    "--out",
+    default="countgeo-demo",
+    show_default=True,
+    metavar="FOLDER",
+    help="Where its files go.",
+)
+@click.option(
+    "--max-time", default="90s", show_default=True, metavar="TIME", help="How long to train."
+)
+@click.option("--seed", type=int, default=0, show_default=True)
+@options.common
+def demo(as_json: bool, **arguments: Any) -> None:
+    """Draw a synthetic field trial, train on it, and count a second one."""
+    result = countgeo.demo(**arguments)
+    if as_json:
+        print_json(result)
+        return
+    click.echo("Plants in each plot of a synthetic trial that the model was not trained on:")
+    rows = [
+        (plot.name, plot.true, plot.count, plot.gsp_count, plot.point_count)
+        for plot in result.plots
+    ]
+    totals = ("all", *map(sum, list(zip(*rows, strict=True))[1:]))
+    print_table(["plot", "true", "count", "gsp_count", "point_count"], [*rows, totals])
+    click.echo(f"The error is {result.percent_error:.1f}% of the plants. Real imagery is harder.")
+    click.echo(f"Open {result.scene} and {result.counts} in QGIS.")

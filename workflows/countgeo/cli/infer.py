@@ -1,0 +1,60 @@
+from typing import Any
+
+import click
+
+import countgeo
+from countgeo.cli import options
+from countgeo.cli.printing import print_json
+
+SOME_SCENES_FAILED = 3
+
+
+@click.command()
+@click.argument("scenes", nargs=-1, required=True)
+@click.option(
+    "--out", default="counts.gpkg", show_default=True, metavar="FILE", help="The GeoPackage."
+)
+@options.model
+@options.fields
+@click.option("--points/--no-points", default=True, help="Counts alone are faster.")
+@options.mosaics
+@options.scenes
+@click.option(
+    "--tile-size",
+    type=int,
+    metavar="PX",
+    help="Changes speed and memory, not results.  [default: 1024]",
+)
+@click.option("--batch-size", type=int, metavar="N", help="Tiles for each pass of the network.")
+@options.precision
+@options.device
+@click.option(
+    "--workers",
+    type=int,
+    metavar="N",
+    help="Processes to start.  [default: one for each GPU, or for 8 cores]",
+)
+@click.option("--scheduler", metavar="ADDRESS|FILE", help="Run on an existing Dask cluster.")
+@click.option(
+    "--wait", default="2m", show_default=True, metavar="TIME", help="How long to wait for a worker."
+)
+@options.overwrite
+@options.common
+def infer(as_json: bool, **arguments: Any) -> None:
+    """Count the objects in SCENES (files, folders, globs or URLs) into a GeoPackage."""
+    result = countgeo.infer(**arguments)
+    if as_json:
+        print_json(result)
+    else:
+        click.echo(
+            f"{result.out}: a count of {result.count:,.0f} in {result.rows:,} rows, and "
+            f"{result.points:,} points, in {result.seconds:.1f} s."
+        )
+        if result.rows_not_covered:
+            click.echo(f"{result.rows_not_covered:,} rows are not covered, and have no count.")
+        if result.failed:
+            click.echo(
+                f"{len(result.failed):,} of {result.scenes:,} scenes failed: see the scenes layer."
+            )
+    if result.failed:
+        raise SystemExit(SOME_SCENES_FAILED)

@@ -1,0 +1,57 @@
+"""The `countgeo` command: its log, and how errors become messages and exit statuses."""
+
+import logging
+import signal
+import sys
+from typing import Any
+
+import click
+
+import countgeo
+from countgeo.cli.demo import demo
+from countgeo.cli.evaluate import evaluate
+from countgeo.cli.infer import infer
+from countgeo.cli.inspect import inspect
+from countgeo.cli.train import train
+from countgeo.errors import ClusterError, InputError, ModelError
+
+
+class _Refusal(click.ClickException):
+    exit_code = 2
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (InputError, ModelError) as error:
+            raise _Refusal(str(error)) from error
+        except (ClusterError, OSError, FloatingPointError) as error:
+            raise click.ClickException(str(error)) from error
+
+
+class _Stderr(logging.Handler):
+    """Looks `sys.stderr` up for each line, since a progress bar stands in for it while it runs."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        level = "" if record.levelno == logging.INFO else f"{record.levelname.title()}: "
+        print(level + record.getMessage(), file=sys.stderr, flush=True)
+
+
+@click.group(
+    cls=_Commands,
+    commands=[demo, evaluate, infer, inspect, train],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(countgeo.__version__, prog_name="countgeo")
+def cli() -> None:
+    """Count and locate objects in very large GeoTIFFs."""
+    log = logging.getLogger("countgeo")
+    log.handlers, log.propagate = [_Stderr()], False
+    log.setLevel(logging.INFO)
+
+
+def main() -> None:
+    # A job scheduler stops a job with SIGTERM. Unwinding removes half-written files.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    cli(prog_name="countgeo")

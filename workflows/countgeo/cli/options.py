@@ -1,0 +1,115 @@
+"""The options that several commands share."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import click
+
+from countgeo.cli.config import config
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def _together(*options: Decorator) -> Decorator:
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+def _band_numbers(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(int(number) for number in text.split(","))
+    except ValueError:
+        raise ValueError(f"{text!r} is not a list of band numbers, such as 3,2,1.") from None
+
+
+model = click.option(
+    "--model", metavar="FILE", help="The model.  [default: $COUNTGEO_MODEL, then model.safetensors]"
+)
+device = click.option(
+    "--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N."
+)
+precision = click.option(
+    "--precision",
+    type=click.Choice(["auto", "fp32", "bf16", "fp16"], case_sensitive=False),
+    default="auto",
+    show_default=True,
+    help="auto takes half precision where the hardware has it.",
+)
+radius = click.option(
+    "--radius", metavar="6m|10px", help="How near a point must be to a label to match it."
+)
+overwrite = click.option("--overwrite", is_flag=True, help="Replace an existing output.")
+
+mosaics = _together(
+    click.option(
+        "--overlap",
+        type=click.Choice(["once", "separate"], case_sensitive=False),
+        help="Count shared ground once, or count each scene alone.",
+    ),
+    click.option("--group-by", metavar="folder|REGEX", help="Make one mosaic of each flight."),
+)
+
+fields = _together(
+    click.option("--fields", metavar="FILE", help="Polygons that each get a count."),
+    click.option("--fields-layer", metavar="NAME", help="Their layer, where the file has several."),
+    click.option(
+        "--fields-crs", metavar="CRS", help="Their CRS, where the file's is missing or wrong."
+    ),
+    click.option("--id-column", metavar="NAME", help="The column that becomes field_id."),
+    click.option(
+        "--inset", type=float, default=0, metavar="METRES", help="Trim each field's border."
+    ),
+)
+
+scenes = _together(
+    click.option(
+        "--bands", type=_band_numbers, metavar="1,2,3", help="The bands to read, in order."
+    ),
+    click.option(
+        "--value-range", type=float, nargs=2, metavar="BLACK WHITE", help="Such as 0 4095."
+    ),
+    click.option(
+        "--resolution",
+        type=float,
+        metavar="METRES",
+        help="The pixel size of images, or of a model's training images, that have no CRS.",
+    ),
+    click.option(
+        "--scene-crs", metavar="CRS", help="The CRS of images that have only a world file."
+    ),
+)
+
+labels = _together(
+    click.option(
+        "--labels",
+        metavar="PATH",
+        help="A file, or a folder of files named after the images.  [default: beside the images]",
+    ),
+    click.option("--labels-layer", metavar="NAME", help="Their layer, where a file has several."),
+    click.option(
+        "--labels-crs", metavar="CRS", help="Their CRS, where the file's is missing or wrong."
+    ),
+    click.option(
+        "--class",
+        "classes",
+        multiple=True,
+        metavar="NAME",
+        help="Keep only this class. Repeatable.",
+    ),
+    click.option(
+        "--regions", metavar="FILE", help="Polygons inside which the labels are complete."
+    ),
+    click.option(
+        "--unlabelled",
+        type=click.Choice(["empty", "unknown"], case_sensitive=False),
+        help="What ground with no labels means.",
+    ),
+    click.option(
+        "--count-column", metavar="NAME", help="Take one count for each of --fields as the labels."
+    ),
+)
+
+common = _together(
+    click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
+    config,
+)

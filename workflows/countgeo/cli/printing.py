@@ -1,0 +1,41 @@
+"""Results on stdout, as tables or as JSON."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, astuple
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from countgeo.scoring import Accuracy
+
+
+def print_json(result: Any) -> None:
+    click.echo(json.dumps(asdict(result), indent=2, default=str))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """The first column to the left, and numbers to the right. None shows as a dash."""
+    lines = [header, *([_cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for name, *cells in lines:
+        click.echo("  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]))
+
+
+def print_accuracy(accuracy: "Accuracy") -> None:
+    kinds = {name: getattr(accuracy, name) for name in ("count", "gsp_count", "point_count")}
+    print_table(
+        ["", "MAE", "RMSE", "%MAE", "%RMSE", "%RMAE", "%bias"],
+        ([name, *astuple(metrics)] for name, metrics in kinds.items() if metrics),
+    )
+    if points := accuracy.points:
+        click.echo(
+            f"Points within {points.radius:.3g} {points.unit}: precision {points.precision:.3f}, "
+            f"recall {points.recall:.3f}, F {points.f:.3f}, "
+            f"position error {_cell(points.position_error)} {points.unit}"
+        )
+
+
+def _cell(value: object) -> str:
+    return "-" if value is None else f"{value:z.2f}" if isinstance(value, float) else str(value)

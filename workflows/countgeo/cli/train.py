@@ -1,0 +1,68 @@
+from typing import Any
+
+import click
+
+import countgeo
+from countgeo.cli import options
+from countgeo.cli.printing import print_accuracy, print_json
+
+
+@click.command()
+@click.argument("images", nargs=-1, required=True)
+@click.option(
+    "--out", default="model.safetensors", show_default=True, metavar="FILE", help="The model file."
+)
+@options.labels
+@click.option(
+    "--val",
+    multiple=True,
+    metavar="IMAGES",
+    help="A file, folder or quoted glob to validate on. Repeatable.  [default: hold ground out]",
+)
+@click.option("--val-labels", metavar="PATH", help="Their labels.  [default: --labels]")
+@click.option(
+    "--max-time", default="10m", show_default=True, metavar="TIME", help="For the whole command."
+)
+@click.option(
+    "--steps",
+    type=int,
+    metavar="N",
+    help="Train for so many steps, not a time: exactly repeatable.",
+)
+@click.option("--seed", type=int, default=0, show_default=True)
+@click.option(
+    "--recipe",
+    default="fast",
+    show_default=True,
+    metavar="NAME|FILE",
+    help="fast, accurate, gsp-paper, pet-paper, or a TOML file.",
+)
+@click.option("--init", metavar="MODEL", help="Start from this model.")
+@click.option(
+    "--working-resolution", metavar="0.3m|2px", help="[default: from the objects' size and spacing]"
+)
+@click.option("--patch-size", type=int, metavar="PX", help="[default: the recipe's]")
+@click.option(
+    "--turns",
+    type=click.Choice(["auto", "any", "upright"], case_sensitive=False),
+    help="Turn patches to any angle, or keep them upright.",
+)
+@options.radius
+@options.fields
+@options.scenes
+@options.device
+@options.overwrite
+@options.common
+def train(as_json: bool, **arguments: Any) -> None:
+    """Learn to count from labelled IMAGES (files, folders, globs or URLs)."""
+    result = countgeo.train(**arguments)
+    if as_json:
+        print_json(result)
+        return
+    accuracy = result.validation
+    click.echo(f"{result.out}: {result.steps:,} steps in {result.seconds:.0f} s.")
+    click.echo(
+        f"On {accuracy.samples:,} validation images or blocks, with {accuracy.objects:,.0f} "
+        "objects:"
+    )
+    print_accuracy(accuracy)

@@ -1,0 +1,74 @@
+"""The `evaluate` function."""
+
+from typing import Unpack
+
+from countgeo.counting import Counter, tiling_for
+from countgeo.errors import InputError
+from countgeo.inputs import Inputs, LabelKeywords, PathLike, suited_all
+from countgeo.model_store import open_model
+from countgeo.progress import progress
+from countgeo.scoring import Accuracy, check_radius, score, take_readings
+from countgeo.suitability import working_scale
+from countgeo.units import Length
+from countgeo_models.hardware import choose_device, choose_precision
+from countgeo_models.predictor import Predictor
+from countgeo_pipeline import datasets
+from countgeo_pipeline.fields import Fields
+from countgeo_pipeline.labels.labelled import Labelled
+from countgeo_pipeline.output.counts import Blend
+from countgeo_pipeline.sources import Sources
+
+
+def evaluate(
+    images: Sources,
+    labels: PathLike | None = None,
+    *,
+    model: PathLike | None = None,
+    radius: str | None = None,
+    precision: str = "auto",
+    device: str = "auto",
+    **reading: Unpack[LabelKeywords],
+) -> Accuracy:
+    """Score a model's counts, for each image or each field, and its points, against labels.
+
+    The arguments are the options of `countgeo evaluate`.
+    """
+    inputs, loaded, hardware = Inputs(**reading), open_model(model).model, choose_device(device)
+    card, network = loaded.card, loaded.network
+    try:
+        samples = inputs.open_labelled(images, labels)
+        scale = working_scale(card.imagery, [sample.scene for sample in samples], inputs.resolution)
+        samples = suited_all(samples, card.imagery, scale)
+        if not inputs.count_column and (fields := inputs.open_fields()):
+            samples = _by_field(samples, fields)
+        usual = Length(card.calibration.radius_px * scale.size, scale.in_metres)
+        within = Length.parse(radius, "--radius") if radius else usual
+        check_radius(within, samples)
+
+        predictor = Predictor(loaded, hardware, choose_precision(precision, hardware))
+        readings = []
+        with progress("Evaluating") as report:
+            for found in take_readings(Counter(predictor, tiling_for(network, scale)), samples):
+                readings.append(found)
+                report(len(readings) / len(samples), f"{len(readings)} of {len(samples)}")
+    finally:
+        datasets.close_all()
+    blend = Blend(bool(network.gsp), bool(network.pet), card.calibration.gsp_weight)
+    return score(readings, blend, within)
+
+
+def _by_field(labelled: list[Labelled], fields: Fields) -> list[Labelled]:
+    """The labelled part of each field, on each image."""
+    if labelled[0].total is not None:
+        raise InputError(
+            "One count for each image cannot be shared among --fields. Leave them out."
+        )
+    fields.check_against([item.scene for item in labelled])
+    samples: list[Labelled] = []
+    for item in labelled:
+        scene = item.scene
+        shapes = fields.near(scene.footprint(scene.crs), scene.crs)[1]
+        samples += map(item.within, scene.shapes_to_pixels(shapes, scene.crs))
+    if not (samples := [sample for sample in samples if sample.region.area >= 1]):
+        raise InputError(f"No field in {fields.path} lies on labelled ground.")
+    return samples

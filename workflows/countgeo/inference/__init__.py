@@ -1,0 +1,1 @@
+"""`infer`: scenes to a GeoPackage, through Dask."""

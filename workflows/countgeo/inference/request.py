@@ -1,0 +1,89 @@
+"""What `infer` has been asked to do, checked before any long work."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import countgeo
+from countgeo.counting import tiling_for
+from countgeo.errors import InputError
+from countgeo.inputs import Inputs
+from countgeo.model_store import StoredModel
+from countgeo_pipeline.mosaics import Grouping, Overlap
+from countgeo_pipeline.output.counts import Blend, check_row_limit
+from countgeo_pipeline.plan import Tile, Tiling, plan_tiles
+from countgeo_pipeline.sources import Sources
+from countgeo_pipeline.survey import Survey
+
+
+@dataclass(frozen=True)
+class Request:
+    stored: StoredModel
+    survey: Survey
+    tiling: Tiling
+    blend: Blend
+    settings: dict[str, str]
+    """All that decides what a count means. An output is only extended under the same settings."""
+
+    @classmethod
+    def check(
+        cls,
+        sources: Sources,
+        stored: StoredModel,
+        inputs: Inputs,
+        points: bool = True,
+        overlap: Overlap | None = None,
+        group_by: str | None = None,
+        tile_size: int | None = None,
+    ) -> "Request":
+        card, network = stored.model.card, stored.model.network
+        if overlap not in (None, "once", "separate"):
+            raise InputError(f"--overlap is once or separate, not {overlap!r}.")
+        if not (points or network.gsp):
+            raise InputError(
+                f"{stored.path} counts by its points alone, so --no-points leaves nothing."
+            )
+        fields = inputs.open_fields()
+        scenes, failures, scale = inputs.open_for(card.imagery, sources)
+        grouping = Grouping.choose(scenes, overlap, group_by)
+        if fields:
+            fields.check_against(scenes)
+            if not scenes[0].crs:  # Drawn over a plain image, they are in its pixels.
+                fields = replace(fields, crs=None)
+        survey = Survey(scenes, fields, grouping).without(failures)
+        check_row_limit(survey)
+        blend = Blend(bool(network.gsp), bool(network.pet and points), card.calibration.gsp_weight)
+        settings = {
+            "model_sha256": stored.sha256,
+            "fields_sha256": fields and fields.digest,
+            "id_column": inputs.id_column,
+            "points": blend.pet,
+            "overlap": "separate" if overlap == "separate" else "once",
+            "group_by": group_by,
+            "bands": inputs.bands and list(inputs.bands),
+            "value_range": inputs.value_range and list(map(float, inputs.value_range)),
+            "resolution": inputs.resolution and float(inputs.resolution),
+            "scene_crs": inputs.scene_crs,
+        }
+        texts = {name: "" if value is None else str(value) for name, value in settings.items()}
+        return cls(stored, survey, tiling_for(network, scale, tile_size), blend, texts)
+
+    def tiles(self) -> Iterator[Tile]:
+        for mosaic in self.survey.mosaics():
+            yield from plan_tiles(mosaic, self.tiling, self.survey.fields)
+
+    def identity(self, precision: str) -> str:
+        """What every tile's result depends on, besides its own ground."""
+        return json.dumps([countgeo.__version__, precision, self.settings])
+
+    def inputs_digest(self) -> str:
+        """Changes when a scene, a failure or a field's attribute does."""
+        survey = self.survey
+        digest = hashlib.sha256(repr((survey.scenes, sorted(survey.errors.items()))).encode())
+        if survey.fields:
+            attributes = survey.fields.stored.attributes
+            digest.update(repr(attributes.column_names).encode())
+            for batch in attributes.to_batches():
+                digest.update(batch.serialize())
+        return digest.hexdigest()

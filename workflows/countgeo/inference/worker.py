@@ -1,0 +1,121 @@
+"""What runs on a Dask worker."""
+
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import torch
+from dask.system import CPU_COUNT
+from distributed import Worker, WorkerPlugin, get_worker
+
+import countgeo
+from countgeo.counting import Counter
+from countgeo.errors import ClusterError
+from countgeo_models.hardware import choose_device, choose_precision
+from countgeo_models.model_file import Model
+from countgeo_models.predictor import Predictor
+from countgeo_pipeline import datasets
+from countgeo_pipeline.errors import SceneError
+from countgeo_pipeline.output.journal import pack
+from countgeo_pipeline.plan import Tile, Tiling
+from countgeo_pipeline.sources import is_remote
+
+_RETRY_AFTER_S = (0.2, 1.0)
+_GPU_BATCH_PX = 2**23
+_GPU_TURNS = 2
+"""While one thread waits for its results, another can keep the GPU busy."""
+
+Outcome = bytes | SceneError
+"""A tile's packed tally, or the error of a scene that cannot be read."""
+
+
+class Parcel:
+    """A task's argument. Dask would search a list or a dataclass, deeply, for other tasks."""
+
+    def __init__(self, job_name: str, tiles: Sequence[Tile]) -> None:
+        self.job_name = job_name
+        self.tiles = tiles
+
+
+@dataclass
+class Job(WorkerPlugin):
+    """One run's model and options. Dask hands it to every worker, also to one that joins late."""
+
+    model: bytes
+    tiling: Tiling
+    device: str
+    precision: str
+    points: bool
+    batch_size: int | None
+    spare_threads: int
+    """How many of a worker's threads are there to read, and have no core of their own."""
+    version: str = countgeo.__version__
+
+    def setup(self, worker: Worker) -> None:
+        # Dask only logs an error here, so whatever can fail waits for the first task.
+        self._cores = max(min(worker.state.nthreads - self.spare_threads, CPU_COUNT), 1)
+        self._loading = threading.Lock()
+
+    def teardown(self, worker: Worker) -> None:
+        datasets.close_all()
+
+    def counter(self) -> Counter:
+        with self._loading:
+            return self._counter
+
+    @cached_property
+    def _counter(self) -> Counter:
+        if self.version != countgeo.__version__:
+            raise ClusterError(
+                f"A worker has countgeo {countgeo.__version__}, and this run has {self.version}. "
+                "Install the same version on both."
+            )
+        device = choose_device(self.device)
+        predictor = Predictor(Model.from_bytes(self.model), device, self.precision, self.points)
+        turns = self._cores if device.type == "cpu" else _GPU_TURNS
+        return Counter(predictor, self.tiling, threading.Semaphore(turns))
+
+
+def resolve_precision(device: str, precision: str) -> str:
+    return choose_precision(precision, choose_device(device))
+
+
+def count_tiles(parcel: Parcel) -> list[Outcome]:
+    """The task."""
+    job, tiles = get_worker().plugins[parcel.job_name], parcel.tiles
+    assert isinstance(job, Job)
+    # A tile for each core beats all cores on one tile, whose layers are too small to share.
+    torch.set_num_threads(1)
+    counter = job.counter()
+    on_gpu = counter.predictor.device.type == "cuda"
+    size = job.batch_size or (max(_GPU_BATCH_PX // job.tiling.tile_px**2, 1) if on_gpu else 1)
+    results: list[Outcome] = []
+    for start in range(0, len(tiles), size):
+        try:
+            results += _count_patiently(counter, tiles[start : start + size])
+        except SceneError as error:
+            _check_visible(error, tiles)
+            return results + [error] * (len(tiles) - start)
+    return results
+
+
+def _count_patiently(counter: Counter, tiles: Sequence[Tile]) -> list[bytes]:
+    """A network disk can fail a read and then recover."""
+    for pause_s in _RETRY_AFTER_S:
+        try:
+            return [pack(tally) for tally in counter.count(tiles)]
+        except SceneError:
+            time.sleep(pause_s)
+    return [pack(tally) for tally in counter.count(tiles)]
+
+
+def _check_visible(error: SceneError, tiles: Sequence[Tile]) -> None:
+    source = next(s.source for tile in tiles for s in tile.scenes if s.name == error.scene)
+    if not is_remote(source) and not Path(source).parent.exists():
+        raise ClusterError(
+            f"The worker at {get_worker().address} cannot see {source}. Workers need the scenes at "
+            "the same path as this machine, on a shared disk, or at a URL."
+        )

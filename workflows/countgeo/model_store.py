@@ -1,0 +1,39 @@
+"""Finding and opening the model that a command should use."""
+
+import hashlib
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from countgeo.errors import ModelError
+from countgeo_models.model_file import MAX_BYTES, Model
+
+DEFAULT_MODEL = "model.safetensors"
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    path: Path
+    model: Model
+    data: bytes = field(repr=False)
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.data).hexdigest()
+
+
+def model_path(name: str | Path | None) -> Path:
+    return Path(name or os.environ.get("COUNTGEO_MODEL") or DEFAULT_MODEL)
+
+
+def open_model(name: str | Path | None) -> StoredModel:
+    path = model_path(name)
+    if not path.is_file():
+        raise ModelError(
+            f"There is no model at {path}, and none is bundled. Pass --model, or train one: "
+            "countgeo train IMAGES --labels LABELS"
+        )
+    if path.stat().st_size > MAX_BYTES:
+        raise ModelError(f"{path} is larger than 2 GiB, so it is not a countgeo model.")
+    data = path.read_bytes()
+    return StoredModel(path, Model.from_bytes(data, str(path)), data)

@@ -1,0 +1,128 @@
+"""Counting labelled ground, and scoring the result against its labels."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import shapely
+
+from countgeo.counting import Counter
+from countgeo.errors import InputError
+from countgeo.units import Length
+from countgeo_pipeline.arrays import Floats, Ints, Shapes
+from countgeo_pipeline.labels.labelled import Labelled
+from countgeo_pipeline.metrics import CountMetrics, PointMetrics, matched_distances
+from countgeo_pipeline.mosaics import Mosaic
+from countgeo_pipeline.output.counts import Blend
+from countgeo_pipeline.plan import plan_tiles
+from countgeo_pipeline.scene import Scene
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a model found on one piece of labelled ground."""
+
+    truth: Labelled
+    gsp_count: float
+    points: Floats
+    """(n, 2) in the scene's pixels"""
+    scores: Floats
+
+    def calibrated(self, gsp_scale: float, threshold: float) -> "Reading":
+        sure = self.scores >= threshold
+        return replace(
+            self,
+            gsp_count=self.gsp_count * gsp_scale,
+            points=self.points[sure],
+            scores=self.scores[sure],
+        )
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """Each kind of count is None where the model has no head for it."""
+
+    samples: int
+    """The images, fields or blocks that were each counted."""
+    objects: float
+    count: CountMetrics
+    gsp_count: CountMetrics | None
+    point_count: CountMetrics | None
+    points: PointMetrics | None
+    """None too where the labels are counts alone."""
+
+
+def take_readings(counter: Counter, samples: Sequence[Labelled]) -> Iterator[Reading]:
+    """Count each sample as `infer` would count a field of that shape, on its scene alone."""
+    by_scene = defaultdict(list)
+    for sample in samples:
+        by_scene[sample.scene.name].append(sample)
+    for together in by_scene.values():
+        scene = together[0].scene
+        gsp_counts = np.zeros(len(together))
+        found: list[list[Floats]] = [[np.empty((0, 3))] for _ in together]
+        for tile in plan_tiles(Mosaic("", (scene,)), counter.tiling, _Regions(scene, together)):
+            if tally := counter.count([tile])[0]:
+                gsp_counts[tally.rows] += tally.gsp_counts
+                points = np.column_stack([tally.pixels, tally.scores])
+                for at, row in enumerate(tally.rows):
+                    found[row].append(points[tally.hits[0, tally.hits[1] == at]])
+        for sample, gsp_count, parts in zip(together, gsp_counts, found, strict=True):
+            points = np.concatenate(parts)
+            yield Reading(sample, float(gsp_count), points[:, :2], points[:, 2])
+
+
+def score(readings: Sequence[Reading], blend: Blend, radius: Length) -> Accuracy:
+    true = np.array([reading.truth.count for reading in readings], dtype=np.float64)
+    gsp = np.array([reading.gsp_count for reading in readings])
+    found = np.array([len(reading.points) for reading in readings], dtype=np.float64)
+    has_dots = all(reading.truth.total is None for reading in readings)
+    return Accuracy(
+        samples=len(readings),
+        objects=float(true.sum()),
+        count=CountMetrics.of(blend.count(gsp, found), true),
+        gsp_count=CountMetrics.of(gsp, true) if blend.gsp else None,
+        point_count=CountMetrics.of(found, true) if blend.pet else None,
+        points=_score_points(readings, radius) if blend.pet and has_dots else None,
+    )
+
+
+def check_radius(radius: Length, samples: Sequence[Labelled]) -> None:
+    if radius.in_metres and (lacking := [s.scene for s in samples if not s.scene.pixel_m]):
+        raise InputError(
+            f"--radius is in metres, and the resolution of {lacking[0].name} is unknown. Give it "
+            "in pixels, such as 10px, or pass --resolution."
+        )
+
+
+def _score_points(readings: Sequence[Reading], radius: Length) -> PointMetrics:
+    """Match a scene at a time, so that a pair on two sides of a block's edge still matches."""
+    found, true = defaultdict(list), defaultdict(list)
+    for reading in readings:
+        scene = reading.truth.scene
+        unit = np.array(scene.pixel_m if radius.in_metres else 1.0)
+        found[scene.name].append(reading.points * unit)
+        true[scene.name].append(reading.truth.dots * unit)
+    distances = [
+        matched_distances(np.vstack(found[s]), np.vstack(true[s]), radius.size) for s in found
+    ]
+    return PointMetrics.of(
+        np.concatenate(distances),
+        found=sum(len(reading.points) for reading in readings),
+        true=sum(len(reading.truth.dots) for reading in readings),
+        radius=radius.size,
+        unit=radius.unit,
+    )
+
+
+class _Regions:
+    """Labelled regions, standing in for fields."""
+
+    def __init__(self, scene: Scene, samples: list[Labelled]) -> None:
+        regions = np.array([sample.region for sample in samples])
+        self._tree = shapely.STRtree(scene.shapes_to_map(regions, scene.crs))
+
+    def near(self, area: shapely.Geometry, crs: str | None) -> tuple[Ints, Shapes]:
+        rows = np.sort(self._tree.query(area, predicate="intersects"))
+        return rows, self._tree.geometries[rows]

@@ -1,0 +1,96 @@
+"""Whether a scene is imagery that a model can count."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from countgeo.errors import InputError
+from countgeo_models.card import Imagery
+from countgeo_pipeline.errors import SceneError
+from countgeo_pipeline.grid import Scale
+from countgeo_pipeline.reader import sample_values
+from countgeo_pipeline.scene import Scene
+
+MAX_ENLARGEMENT = 3
+MAX_REDUCTION = 200
+
+
+def working_scale(imagery: Imagery, scenes: list[Scene], resolution_m: float | None) -> Scale:
+    """The working resolution. `resolution_m` is the pixel size of whichever side lacks one."""
+    placed = next((scene for scene in scenes if scene.crs), None)
+    if imagery.in_metres or not placed:
+        return Scale(imagery.pixel_size, imagery.in_metres)
+    if resolution_m is None:
+        raise InputError(
+            f"{placed.name} has pixels of {placed.resolution_m:.3g} m, and the model was trained "
+            "on images of unknown resolution. Pass --resolution with the size of their pixels in "
+            "metres."
+        )
+    return Scale(imagery.pixel_size * resolution_m, in_metres=True)
+
+
+def suited(scene: Scene, imagery: Imagery, scale: Scale) -> Scene:
+    """The scene as the model must read it, or a `SceneError` that says why it cannot."""
+    check_resolution(scene, scale)
+    if imagery.takes_grey:
+        scene = grey_as_colour(scene)
+    if scene.bands.count != imagery.bands:
+        first = ",".join(str(min(band + 1, scene.bands.count)) for band in range(imagery.bands))
+        raise SceneError(
+            scene.name,
+            f"has {scene.bands.count} bands, and the model takes {imagery.bands}. Train a model "
+            "on such imagery, or say which band stands for each of the model's, as in --bands "
+            f"{first}.",
+        )
+    _check_values(scene, imagery)
+    return scene
+
+
+def grey_as_colour(scene: Scene) -> Scene:
+    if scene.bands.count != 1:
+        return scene
+    return replace(scene, bands=replace(scene.bands, indexes=scene.bands.indexes * 3))
+
+
+def check_resolution(scene: Scene, scale: Scale) -> None:
+    if not scale.in_metres:
+        return
+    if scene.resolution_m is None:
+        raise SceneError(
+            scene.name,
+            f"has no CRS, so its resolution is unknown, and the model works at {scale}. Pass "
+            "--resolution with the size of a pixel in metres, or --scene-crs if it has a world "
+            "file.",
+        )
+    ratios = scale.pixels_of(scene)
+    if min(ratios) < 1 / MAX_ENLARGEMENT or max(ratios) > MAX_REDUCTION:
+        fault = "too coarse to show the objects" if min(ratios) < 1 else "implausibly fine"
+        raise SceneError(
+            scene.name,
+            f"has a resolution of {scene.resolution_m:,.6g} m, and the model works at {scale}: "
+            f"that is {fault}. Check its CRS, or train a model at its resolution.",
+        )
+
+
+def _check_values(scene: Scene, imagery: Imagery) -> None:
+    bands = scene.bands
+    fix = "Pass --value-range with its values of black and white, such as 0 4095 for 12 bits."
+    if imagery.scaled and bands.value_range is None:
+        raise SceneError(scene.name, f"holds {bands.dtype} values of unknown range. {fix}")
+    if (
+        imagery.scaled
+        and bands.dtype == "uint8"
+        and bands.value_range == (0, 255)
+        and imagery.bright > 64
+    ):
+        return  # Eight bits have one range, and a dark scene is only dark.
+    values = sample_values(scene, windows=5)
+    if not values.size:
+        return
+    ratio = float(np.percentile(values, 99)) / imagery.bright
+    # Where the range is only assumed, a scene that looks dark is more likely to use fewer bits.
+    if not 1 / (10 if bands.range_is_stated else 3) <= ratio <= 4:
+        raise SceneError(
+            scene.name,
+            f"has values about {ratio:.2g} times those that the model was trained on. {fix}",
+        )

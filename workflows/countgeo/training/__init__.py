@@ -1,0 +1,1 @@
+"""`train`: labelled ground to a model file."""

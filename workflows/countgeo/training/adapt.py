@@ -1,0 +1,82 @@
+"""The settings that follow from the data, so that a user need not choose them."""
+
+import logging
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+
+from countgeo.errors import InputError
+from countgeo.suitability import grey_as_colour
+from countgeo.training.recipe import Training
+from countgeo.units import Length
+from countgeo_pipeline.grid import Scale
+from countgeo_pipeline.labels.labelled import Labelled
+from countgeo_pipeline.labels.sizing import measure_sizes
+
+_MIN_SPACING_PX = 12
+"""Neighbours must stay this far apart at the working resolution, to fall to different queries."""
+_WORTH_RESAMPLING = 1.4
+_PLENTY_OF_OBJECTS = 10_000
+_PLENTY_OF_IMAGES = 50
+
+log = logging.getLogger("countgeo")
+
+
+def alike(labelled: list[Labelled]) -> tuple[list[Labelled], bool]:
+    """Refuse images that no one model can take. Also says whether grey ones were among RGB."""
+    takes_grey = {item.scene.bands.count for item in labelled} == {1, 3}
+    if takes_grey:
+        labelled = [replace(item, scene=grey_as_colour(item.scene)) for item in labelled]
+    first = labelled[0].scene
+    for scene in (item.scene for item in labelled):
+        if scene.bands.count != first.bands.count:
+            fault = f"has {first.bands.count} bands, and {scene.name} has {scene.bands.count}"
+            fix = "Choose the same ones from each with --bands"
+        elif bool(scene.bands.value_range) != bool(first.bands.value_range):
+            fault = f"holds {first.bands.dtype} values, and {scene.name} {scene.bands.dtype}"
+            fix = "Save them alike"
+        elif bool(scene.pixel_m) != bool(first.pixel_m):
+            fault = f"and {scene.name} do not both have a known resolution"
+            fix = "Pass --resolution with the size, in metres, of the pixels that lack one"
+        else:
+            continue
+        raise InputError(f"{first.name} {fault}. {fix}.")
+    return labelled, takes_grey
+
+
+def choose_scale(labelled: list[Labelled], training: Training, given: str | None) -> Scale:
+    """The coarsest resolution that still shows the objects well, never finer than the images."""
+    sizes_m = sorted(item.scene.resolution_m or 0 for item in labelled)
+    native = Scale(float(f"{sizes_m[len(sizes_m) // 2]:.9g}") or 1, in_metres=bool(sizes_m[0]))
+    if given:
+        length = Length.parse(given, "--working-resolution")
+        if length.in_metres and not native.in_metres:
+            raise InputError("--working-resolution is in metres, so the images need --resolution.")
+        return Scale(length.size * (1 if length.in_metres else native.size), native.in_metres)
+    if not training.object_px:
+        return native
+    sizes = measure_sizes(labelled, native)
+    log.info(
+        "Objects are about %.0f px across, and %.0f px apart.", sizes.object_px, sizes.spacing_px
+    )
+    reduction = min(sizes.object_px / training.object_px, sizes.spacing_px / _MIN_SPACING_PX)
+    reduction = float(np.round(2 * reduction) / 2) if reduction >= _WORTH_RESAMPLING else 1
+    return Scale(native.size * reduction, native.in_metres)
+
+
+def settle(training: Training, labelled: list[Labelled], block_px: int) -> Training:
+    """Resolve `auto`, and fit the patch to the network's windows.
+
+    Turning patches makes few labels go further. With plenty from many images it only hides what
+    they agree on, such as the side on which shadows fall, or which way up a person stands.
+    """
+    turns = training.turns
+    if turns == "auto":
+        images = len({item.scene.name for item in labelled})
+        objects = sum(len(item.dots) for item in labelled)
+        turns = (
+            "upright" if images >= _PLENTY_OF_IMAGES and objects >= _PLENTY_OF_OBJECTS else "any"
+        )
+    patch_px = training.patch_px + -training.patch_px % block_px
+    return msgspec.structs.replace(training, turns=turns, patch_px=patch_px)

@@ -1,0 +1,107 @@
+"""The ground that a training run learns from, and the ground that it is judged on."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import shapely
+
+from countgeo.errors import InputError
+from countgeo.inputs import Inputs, PathLike
+from countgeo.suitability import check_resolution, working_scale
+from countgeo.training.adapt import alike, choose_scale
+from countgeo.training.recipe import Training
+from countgeo_models.card import Imagery
+from countgeo_pipeline.grid import Scale
+from countgeo_pipeline.labels.holdout import blocks_of, hold_out
+from countgeo_pipeline.labels.labelled import Labelled
+from countgeo_pipeline.sources import Sources
+
+
+@dataclass(frozen=True)
+class Dataset:
+    training: list[Labelled]
+    validation: list[Labelled]
+    """In blocks that are each counted and scored."""
+    scale: Scale
+    takes_grey: bool
+
+    @classmethod
+    def assemble(
+        cls,
+        training: list[Labelled],
+        validation: list[Labelled] | None,
+        settings: Training,
+        working_resolution: str | None,
+        earlier: Imagery | None,
+        resolution_m: float | None,
+        seed: int,
+    ) -> "Dataset":
+        if not any(item.count for item in training):
+            raise InputError("The training labels hold no objects. Check --labels and --class.")
+        both, takes_grey = alike(training + (validation or []))
+        training, given = both[: len(training)], both[len(training) :]
+        if earlier and not working_resolution:
+            scale = working_scale(earlier, [item.scene for item in both], resolution_m)
+        else:
+            scale = choose_scale(training, settings, working_resolution)
+        for item in both:
+            check_resolution(item.scene, scale)
+
+        if validation is None:
+            training, given = hold_out(training, scale, seed)
+        _check_apart(training, given)
+        if not any(item.count for item in given):
+            raise InputError(
+                "The validation labels hold no objects. Check --val-labels and --class."
+            )
+        return cls(
+            training, [b for item in given for b in blocks_of(item, scale)], scale, takes_grey
+        )
+
+    @property
+    def counts_only(self) -> bool:
+        return self.training[0].total is not None
+
+    @property
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for item in self.training + self.validation:
+            digest.update(
+                repr((item.scene, item.total)).encode() + item.region.wkb + item.dots.tobytes()
+            )
+        return digest.hexdigest()
+
+
+def open_ground(
+    inputs: Inputs,
+    images: Sources,
+    labels: PathLike | None,
+    val: Sources | None,
+    val_labels: PathLike | None,
+) -> tuple[list[Labelled], list[Labelled] | None]:
+    if val_labels and not val:
+        raise InputError("--val-labels needs --val, with the images that they label.")
+    if inputs.fields and not inputs.count_column:
+        raise InputError(
+            "train takes --fields with --count-column. For labelled areas, pass --regions."
+        )
+    training = inputs.open_labelled(images, labels)
+    if not val:
+        return training, None
+    if val_labels:
+        inputs = replace(inputs, count_column=None)
+    return training, inputs.open_labelled(val, val_labels or labels)
+
+
+def _check_apart(training: list[Labelled], validation: list[Labelled]) -> None:
+    seen: dict[Path, list[shapely.Geometry]] = {}
+    for item in training:
+        seen.setdefault(Path(item.scene.source).resolve(), []).append(item.region)
+    for item in validation:
+        shared = shapely.intersection(seen.get(Path(item.scene.source).resolve(), []), item.region)
+        if shapely.area(shared).sum() > 0.1 * item.region.area:
+            raise InputError(
+                f"{item.scene.name} is both trained and validated on, which would flatter the "
+                "model. Keep them apart, or leave --val out."
+            )

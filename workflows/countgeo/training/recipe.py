@@ -1,0 +1,93 @@
+"""Recipes: a network's sizes and how to train it, in TOML."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from countgeo.errors import InputError
+from countgeo_models.architecture import Architecture, GspSize, PetSize, TrunkSize
+
+BUILT_IN = Path(__file__).with_name("recipes")
+
+Turns = Literal["auto", "any", "upright"]
+Rate = Annotated[float, Meta(ge=0, le=1)]
+Pixels = Annotated[int, Meta(ge=8, le=2048)]
+
+
+class Training(Struct, frozen=True, forbid_unknown_fields=True):
+    pretrained: str = ""
+    """ImageNet weights for a torchvision trunk: a name on the Hugging Face Hub, or a file."""
+    object_px: Annotated[float, Meta(ge=0)] = 18
+    """The working resolution makes objects about this large. With 0, images stay as they are."""
+    patch_px: Pixels = 128
+    batch: Annotated[int, Meta(ge=1, le=4096)] = 8
+    object_share: Rate = 0.5
+    """The share of patches that are placed on an object, when objects are very sparse."""
+
+    turns: Turns = "auto"
+    """Whether patches are turned to any angle, or only mirrored from left to right."""
+    scale_jitter: Annotated[float, Meta(ge=0, le=0.7)] = 0.15
+    colour_jitter: Rate = 0.1
+    blank_share: Rate = 0.1
+    """The share of patches that get an edge of no-data."""
+
+    gsp_windows_px: Annotated[tuple[Pixels, ...], Meta(min_length=1)] = (16, 32, 64)
+    optimiser: Literal["muon", "adamw"] = "muon"
+    learning_rate: Rate = 3e-3
+    trunk_rate: Rate = 1
+    """The share of the learning rate that pretrained layers get."""
+    weight_decay: Rate = 0.05
+    gradient_clip: Annotated[float, Meta(gt=0)] = 2
+
+
+class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
+    heads: tuple[Literal["gsp", "pet"], ...] = ("gsp", "pet")
+    trunk: TrunkSize = TrunkSize()
+    gsp: GspSize = GspSize()
+    pet: PetSize = PetSize()
+    training: Training = Training()
+
+    def __post_init__(self) -> None:
+        _ = self.architecture  # Its own checks then run while the file is being read.
+
+    @property
+    def architecture(self) -> Architecture:
+        gsp, pet = ("gsp" in self.heads), ("pet" in self.heads)
+        return Architecture(self.trunk, self.gsp if gsp else None, self.pet if pet else None)
+
+
+def load_recipe(name: str | Path, **training: object) -> Recipe:
+    """A built-in recipe, or a TOML file, which may change only some settings of a `base` recipe.
+
+    Those of `training` that are not None change it further.
+    """
+    table = _read(name)
+    base = _read(str(table.pop("base", "fast")))
+    merged = base | {
+        key: base.get(key, {}) | value if isinstance(value, dict) and key != "heads" else value
+        for key, value in table.items()
+    }
+    try:
+        recipe = msgspec.convert(merged, Recipe)
+        changed = msgspec.to_builtins(recipe.training) | {
+            k: v for k, v in training.items() if v is not None
+        }
+        return msgspec.structs.replace(recipe, training=msgspec.convert(changed, Training))
+    except msgspec.ValidationError as error:
+        raise InputError(f"The recipe {name} is not valid: {error}.") from None
+
+
+def _read(name: str | Path) -> dict[str, Any]:
+    built_in = {path.stem: path for path in sorted(BUILT_IN.glob("*.toml"))}
+    path = built_in.get(str(name), Path(name))
+    if not path.is_file():
+        raise InputError(
+            f"There is no recipe {name}. Choose {', '.join(built_in)}, or a .toml file."
+        )
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{path} is not a UTF-8 TOML file: {error}.") from None

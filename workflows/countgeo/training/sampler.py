@@ -1,0 +1,107 @@
+"""Choosing where in the labelled ground each training patch comes from."""
+
+import math
+
+import numpy as np
+import torch
+
+from countgeo.training.pool import Held, Pool
+from countgeo.training.recipe import Training
+from countgeo_models.augment import Augmenter, Batch
+from countgeo_models.network import Network
+from countgeo_pipeline.arrays import Floats, Pixels
+from countgeo_pipeline.grid import Box
+from countgeo_pipeline.labels.chunks import Chunk
+
+_OVERHANG_PX = 16
+"""A patch may hang this far over an image's edge, so that the network learns what edges are."""
+_MIN_COUNTED_BATCH = 4
+
+
+class Sampler:
+    def __init__(self, pool: Pool, training: Training, network: Network, seed: int) -> None:
+        self._pool, self._training, self._network = pool, training, network
+        self._rng = np.random.default_rng(seed)
+        self._augment = Augmenter(
+            training.turns == "any",
+            training.scale_jitter,
+            training.colour_jitter,
+            training.blank_share,
+        )
+        self._weigh()
+
+    def batch(self) -> Batch:
+        if self._pool.refresh():
+            self._weigh()
+        counts_only = self._pool.held[0].chunk.total is not None
+        patch_px, picks = self._whole_regions() if counts_only else self._patches()
+        side, device = self._augment.crop_px(patch_px), self._network.mean.device
+        crops = np.stack([_crop(chunk, centre, side) for chunk, centre in picks])
+        dots = [
+            torch.tensor(chunk.dots - centre, dtype=torch.float32, device=device)
+            for chunk, centre in picks
+        ]
+        totals = (
+            torch.tensor([chunk.total for chunk, _ in picks], device=device)
+            if counts_only
+            else None
+        )
+        return self._augment(
+            torch.from_numpy(crops).to(device), dots, totals, patch_px, self._network
+        )
+
+    def _weigh(self) -> None:
+        """Patches fall evenly on the ground, and on objects as often as even ones come up empty."""
+        held = self._pool.held
+        self._spots = np.cumsum([len(h.spots) for h in held])
+        self._landmarks = np.cumsum([len(h.landmarks) for h in held])
+        sparse = self._pool.emptiness if self._landmarks[-1] else 0
+        self.object_share = self._training.object_share * sparse
+
+    def _patches(self) -> tuple[int, list[tuple[Chunk, Floats]]]:
+        side, rng = self._training.patch_px, self._rng
+        picks = []
+        for on_object in rng.random(self._training.batch) < self.object_share:
+            held, place = self._draw(on_object)
+            centre = place + rng.uniform(-1, 1, 2) * (0.4 * side if on_object else 16)
+            middle = np.array(held.chunk.valid.shape[::-1]) / 2
+            leeway = np.maximum(middle - side / 2, 0) + _OVERHANG_PX
+            picks.append((held.chunk, centre.clip(middle - leeway, middle + leeway).round()))
+        return side, picks
+
+    def _draw(self, on_object: bool) -> tuple[Held, Floats]:
+        ends = self._landmarks if on_object else self._spots
+        drawn = self._rng.integers(ends[-1])
+        index = np.searchsorted(ends, drawn, side="right")
+        held = self._pool.held[index]
+        return held, (held.landmarks if on_object else held.spots)[drawn - ends[index]]
+
+    def _whole_regions(self) -> tuple[int, list[tuple[Chunk, Floats]]]:
+        """A count is true only of its whole region, which must fit at any angle and scale."""
+        held, training = self._pool.held, self._training
+        chunks: list[Chunk] = []
+        side = 0
+        while (
+            len(chunks) < _MIN_COUNTED_BATCH
+            or len(chunks) * side**2 < training.batch * training.patch_px**2
+        ):
+            chunks.append(held[self._rng.integers(len(held))].chunk)
+            shape = chunks[-1].valid.shape
+            span = math.hypot(*shape) if self._augment.turn else max(shape)
+            side = max(side, math.ceil((span + 16) * math.exp(training.scale_jitter)))
+        centres = [
+            np.array(chunk.valid.shape[::-1]) // 2 + self._rng.integers(-4, 5, 2)
+            for chunk in chunks
+        ]
+        return side + -side % self._network.trunk.stride_px, list(zip(chunks, centres, strict=True))
+
+
+def _crop(chunk: Chunk, centre: Floats, side: int) -> Pixels:
+    """The bands, then valid and known, around a whole-pixel centre."""
+    col, row = centre.astype(int).tolist()
+    wanted, whole = Box(col, row, col, row).grown(side // 2), Box(0, 0, *chunk.valid.shape[::-1])
+    source, target = (wanted & whole).within(whole), (wanted & whole).within(wanted)
+    crop = np.zeros((len(chunk.pixels) + 2, side, side), dtype=chunk.pixels.dtype)
+    crop[:-2, *target] = chunk.pixels[:, *source]
+    crop[-2, *target], crop[-1, *target] = chunk.valid[source], chunk.known[source]
+    return crop

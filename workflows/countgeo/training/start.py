@@ -1,0 +1,68 @@
+"""The network that training starts from: a new one, or an earlier model."""
+
+import msgspec
+import numpy as np
+import torch
+
+from countgeo.errors import InputError
+from countgeo.training.pool import Pool
+from countgeo_models.architecture import Architecture
+from countgeo_models.card import Card, Imagery
+from countgeo_models.model_file import Model
+from countgeo_models.network import Network
+from countgeo_models.pretrained import load_pretrained
+from countgeo_pipeline.grid import Scale
+
+_SAMPLE_PX = 1_000_000
+
+
+def describe_imagery(pool: Pool, scale: Scale, scaled: bool, takes_grey: bool) -> Imagery:
+    chunks = [held.chunk for held in pool.held]
+    step = int(np.sqrt(sum(chunk.valid.size for chunk in chunks) / _SAMPLE_PX)) + 1
+    values = np.hstack([c.pixels[:, ::step, ::step][:, c.valid[::step, ::step]] for c in chunks])
+    spread = values.std(axis=1, dtype=np.float64)
+    if not values.size or not spread.any():
+        raise InputError(
+            "The training images are one flat colour. Check --bands and --value-range."
+        )
+    return Imagery(
+        mean=tuple(values.mean(axis=1, dtype=np.float64).tolist()),
+        spread=tuple(np.where(spread > 0, spread, spread.max()).tolist()),
+        bright=float(np.percentile(values, 99)),
+        scaled=scaled,
+        takes_grey=takes_grey,
+        pixel_size=scale.size,
+        in_metres=scale.in_metres,
+    )
+
+
+def new_model(architecture: Architecture, imagery: Imagery, pretrained: str) -> Model:
+    weights = (
+        load_pretrained(pretrained) if pretrained and architecture.trunk.name != "compact" else None
+    )
+    return Model(
+        Card(architecture, imagery), Network(architecture, imagery.mean, imagery.spread, weights)
+    )
+
+
+def continued_model(earlier: Model, architecture: Architecture, imagery: Imagery) -> Model:
+    """An earlier model's weights. Bands that both have keep theirs, and new ones start silent."""
+    before = earlier.card.imagery
+    shared = min(before.bands, imagery.bands)
+    if before.scaled and imagery.scaled and 1 / 3 < before.bright / imagery.bright < 3:
+        # The same colours must still mean the same to the weights.
+        imagery = msgspec.structs.replace(
+            imagery,
+            mean=before.mean[:shared] + imagery.mean[shared:],
+            spread=before.spread[:shared] + imagery.spread[shared:],
+        )
+    network = Network(architecture, imagery.mean, imagery.spread)
+    weights, saved = network.state_dict(), earlier.network.state_dict()
+    for name in weights.keys() & saved.keys():
+        if weights[name].shape == saved[name].shape:
+            weights[name] = saved[name]
+        else:  # Only the first convolution depends on the bands.
+            weights[name] = torch.zeros_like(weights[name])
+            weights[name][:, :shared] = saved[name][:, :shared]
+    network.load_state_dict(weights)
+    return Model(Card(architecture, imagery), network)

@@ -1,0 +1,98 @@
+"""Validation: set the threshold, remove the count's bias, and say how good the model is."""
+
+import logging
+import time
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+import torch
+
+from countgeo.counting import Counter, tiling_for
+from countgeo.scoring import Accuracy, Reading, score, take_readings
+from countgeo.units import Length
+from countgeo_models.card import Calibration
+from countgeo_models.hardware import choose_precision
+from countgeo_models.model_file import Model
+from countgeo_models.predictor import Predictor
+from countgeo_pipeline.grid import Scale
+from countgeo_pipeline.labels.labelled import Labelled
+from countgeo_pipeline.output.counts import Blend
+
+_LOWEST_THRESHOLD = 0.05
+_MAX_CORRECTION = 2
+"""A count map that is out by more than this factor has not learned, and scaling would not help."""
+_DOUBT_OBJECTS = 10
+"""With this many validation objects, a correction is half trusted."""
+_BLENDS = (0.5, 1.0, 0.0)
+_TRIAL_S = 1.0
+
+log = logging.getLogger("countgeo")
+
+
+@dataclass(frozen=True)
+class Validator:
+    samples: list[Labelled]
+    scale: Scale
+    radius: Length
+    device: torch.device
+
+    def estimate_seconds(self, model: Model) -> float:
+        """Time a part of the validation, so that training can leave room for the whole."""
+        counter, started, area = self._counter(model), time.monotonic(), 0.0
+        for sample in self.samples:
+            next(take_readings(counter, [sample]))
+            area += sample.region.area
+            if time.monotonic() - started > _TRIAL_S:
+                break
+        return (time.monotonic() - started) * sum(s.region.area for s in self.samples) / area
+
+    def calibrate(self, model: Model) -> tuple[Calibration, Accuracy]:
+        readings = list(take_readings(self._counter(model), self.samples))
+        true = sum(reading.truth.count for reading in readings)
+        gsp_scale = _gsp_scale(readings, true) if model.network.gsp else 1.0
+        threshold = _threshold(readings, true)
+        readings = [reading.calibrated(gsp_scale, threshold) for reading in readings]
+
+        heads = bool(model.network.gsp), bool(model.network.pet)
+        counts = np.array([(r.gsp_count, len(r.points), r.truth.count) for r in readings]).T
+        errors = [np.abs(Blend(*heads, w).count(*counts[:2]) - counts[2]).sum() for w in _BLENDS]
+        blend = Blend(*heads, _BLENDS[int(np.argmin(errors))])
+        calibration = Calibration(threshold, gsp_scale, blend.weight, self._radius_px())
+        return calibration, score(readings, blend, self.radius)
+
+    def _radius_px(self) -> float:
+        """The radius in working pixels."""
+        scene = self.samples[0].scene
+        pixel_m = scene.resolution_m if self.radius.in_metres else None
+        return self.radius.size / (pixel_m or 1) / self.scale.pixels_of(scene)[0]
+
+    def _counter(self, model: Model) -> Counter:
+        """Reports every plausible point, at the precision that inference will use."""
+        card = msgspec.structs.replace(model.card, calibration=Calibration(_LOWEST_THRESHOLD))
+        precision = choose_precision("auto", self.device)
+        predictor = Predictor(Model(card, model.network), self.device, precision)
+        return Counter(predictor, tiling_for(model.network, self.scale))
+
+
+def _gsp_scale(readings: list[Reading], true: float) -> float:
+    """The factor that makes the total right. A handful of objects moves it only a little."""
+    total = sum(reading.gsp_count for reading in readings)
+    ratio = (true + _DOUBT_OBJECTS) / (max(total, 0) + _DOUBT_OBJECTS)
+    if not 1 / _MAX_CORRECTION <= ratio <= _MAX_CORRECTION:
+        log.warning(
+            "The model counts %.0f objects where validation has %.0f. Train for longer.",
+            total,
+            true,
+        )
+    return float(np.clip(ratio, 1 / _MAX_CORRECTION, _MAX_CORRECTION))
+
+
+def _threshold(readings: list[Reading], true: float) -> float:
+    """The score at which there are as many points as objects, and so precision equals recall.
+
+    F is nearly flat around there, and its own peak wanders with the noise of a small sample.
+    """
+    scores = np.sort(np.concatenate([[1, _LOWEST_THRESHOLD], *(r.scores for r in readings)]))[::-1]
+    kept = min(round(true), len(scores) - 2)
+    return float(scores[kept : kept + 2].mean())
