@@ -1,0 +1,1 @@
+"""Speed, memory and accuracy, measured through the command line. See docs/benchmarks.md."""
