@@ -3,6 +3,7 @@
 torch's own takes no convolutions and works in bf16, which many CPUs only emulate.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 import torch
@@ -16,29 +17,38 @@ class Muon(torch.optim.Optimizer):
     """Nesterov momentum, with each weight matrix's update made nearly orthogonal."""
 
     def __init__(self, matrices: Iterable[Tensor], lr: float, weight_decay: float) -> None:
-        super().__init__(matrices, {"lr": lr, "weight_decay": weight_decay})
+        by_shape = defaultdict(list)  # The matrices are small, so those alike are done together.
+        for matrix in matrices:
+            by_shape[matrix.shape].append(matrix)
+        groups = [{"params": alike} for alike in by_shape.values()]
+        super().__init__(groups, {"lr": lr, "weight_decay": weight_decay})
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            for weight in group["params"]:
-                if weight.grad is None:
-                    continue
-                momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
-                momentum.lerp_(weight.grad, 1 - _MOMENTUM)
-                update = _orthogonalised(weight.grad.lerp(momentum, _MOMENTUM).flatten(1))
-                size = 0.2 * max(update.shape) ** 0.5  # That of a typical AdamW step.
+            weights = [weight for weight in group["params"] if weight.grad is not None]
+            if not weights:
+                continue
+            updates = _orthogonalised(torch.stack([self._look_ahead(w) for w in weights]))
+            size = 0.2 * max(updates.shape[1:]) ** 0.5  # That of a typical AdamW step.
+            for weight, update in zip(weights, updates, strict=True):
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
                 weight.sub_(update.reshape(weight.shape), alpha=group["lr"] * size)
 
+    def _look_ahead(self, weight: Tensor) -> Tensor:
+        assert weight.grad is not None
+        momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
+        momentum.lerp_(weight.grad, 1 - _MOMENTUM)
+        return weight.grad.lerp(momentum, _MOMENTUM).flatten(1)
 
-def _orthogonalised(matrix: Tensor) -> Tensor:
-    """Five Newton-Schulz steps, which bring every singular value near 1."""
-    if len(matrix) > matrix.shape[1]:
-        return _orthogonalised(matrix.T).T
+
+def _orthogonalised(matrices: Tensor) -> Tensor:
+    """Five Newton-Schulz steps, which bring the singular values of (n, rows, cols) near 1."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return _orthogonalised(matrices.mT).mT
     a, b, c = _QUINTIC
-    x: Tensor = matrix / (matrix.norm() + 1e-7)
+    x: Tensor = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-7)
     for _ in range(5):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x

@@ -55,9 +55,13 @@ class Network(nn.Module):
 
         Where `valid` (batch, rows, cols) is false the trunk sees the mean colour.
         """
-        scaled = pixels.to(torch.float32, copy=True).sub_(self.mean).div_(self.spread)
+        # Interleave the bands while they are still bytes, and scale along whole rows. torch is
+        # several times slower at either when its innermost loop is only over the bands.
+        scaled = torch.stack(pixels.unbind(1), dim=3).float()
+        mean, spread = (band.flatten().repeat(pixels.shape[3]) for band in (self.mean, self.spread))
+        scaled.flatten(2).sub_(mean).div_(spread)
         if valid is not None:
-            scaled.mul_(valid[:, None])
+            scaled.mul_(valid[..., None])
         dtype = next(self.trunk.parameters()).dtype
-        features: Features = self.trunk(scaled.to(dtype, memory_format=torch.channels_last))
+        features: Features = self.trunk(scaled.to(dtype).permute(0, 3, 1, 2))
         return features.without_halo(halo_px)

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from countgeo.evaluation import evaluate
     from countgeo.inference.run import infer
     from countgeo.inspection import inspect
+    from countgeo.refinement import refine
     from countgeo.training.run import train
 
 __version__ = "0.1.0"
@@ -20,6 +21,7 @@ __all__ = [
     "evaluate",
     "infer",
     "inspect",
+    "refine",
     "train",
 ]
 
@@ -31,6 +33,7 @@ _HOMES = {
     "evaluate": "evaluation",
     "infer": "inference.run",
     "inspect": "inspection",
+    "refine": "refinement",
     "train": "training.run",
 }
 

@@ -19,16 +19,20 @@ class Attention(nn.Module):
     def __init__(self, size: PetSize) -> None:
         super().__init__()
         self.heads = size.heads
-        self.query, self.key, self.value, self.out = (
-            nn.Linear(size.width, size.width) for _ in range(4)
+        self.query, self.out = (nn.Linear(size.width, size.width) for _ in range(2))
+        # With one head, `query` can do the key's projection too, and `out` the value's.
+        self.key, self.value = (
+            nn.Linear(size.width, size.width) if size.heads > 1 else nn.Identity() for _ in range(2)
         )
         self.norm = nn.LayerNorm(size.width)
 
     def forward(self, x: Tensor, position: Tensor, seen: Tensor, seen_position: Tensor) -> Tensor:
         """`x` (windows, n, width) attends to `seen` (windows, m, width) -> (windows, n, width)."""
+        placed = x + position
+        seen_placed = placed if seen is x else seen + seen_position
         query, key, value = (
             part.unflatten(2, (self.heads, -1)).transpose(1, 2)
-            for part in (self.query(x + position), self.key(seen + seen_position), self.value(seen))
+            for part in (self.query(placed), self.key(seen_placed), self.value(seen))
         )
         attended = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
         normed: Tensor = self.norm(x + self.out(attended))

@@ -47,6 +47,9 @@ from countgeo.cli.printing import print_accuracy, print_json
     type=click.Choice(["auto", "any", "upright"], case_sensitive=False),
     help="Turn patches to any angle, or keep them upright.",
 )
+@click.option(
+    "--second-step", is_flag=True, help="Infer labels around --regions, and train on both."
+)
 @options.radius
 @options.fields
 @options.scenes

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,10 +42,8 @@ class Trainer:
         self._groups = [group for o in self._optimisers for group in o.param_groups]
         self._peak_rates = [group["lr"] for group in self._groups]
 
-    def run(
-        self, sampler: Sampler, seconds: float, steps: int | None, after_step: Callable[[], None]
-    ) -> None:
-        """Run the rest of the schedule: in `seconds`, or until there have been `steps`."""
+    def run(self, sampler: Sampler, seconds: float, steps: int | None) -> Iterator[None]:
+        """Step through the rest of the schedule: in `seconds`, or until there have been `steps`."""
         history, start, first = self.history, time.monotonic(), self.history.done
         recent: list[torch.Tensor] = []
         self.network.train()
@@ -70,8 +68,7 @@ class Trainer:
                 recent.clear()
                 if not math.isfinite(history.losses[-1]):
                     raise FloatingPointError("Training diverged. Lower the recipe's learning_rate.")
-            after_step()
-        self.network.eval()
+            yield
 
     def state(self) -> dict[str, Any]:
         return {

@@ -56,12 +56,12 @@ class Sampler:
         self._spots = np.cumsum([len(h.spots) for h in held])
         self._landmarks = np.cumsum([len(h.landmarks) for h in held])
         sparse = self._pool.emptiness if self._landmarks[-1] else 0
-        self.object_share = self._training.object_share * sparse
+        self._object_share = self._training.object_share * sparse
 
     def _patches(self) -> tuple[int, list[tuple[Chunk, Floats]]]:
         side, rng = self._training.patch_px, self._rng
         picks = []
-        for on_object in rng.random(self._training.batch) < self.object_share:
+        for on_object in rng.random(self._training.batch) < self._object_share:
             held, place = self._draw(on_object)
             centre = place + rng.uniform(-1, 1, 2) * (0.4 * side if on_object else 16)
             middle = np.array(held.chunk.valid.shape[::-1]) / 2

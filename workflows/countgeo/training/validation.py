@@ -20,6 +20,7 @@ from countgeo_pipeline.labels.labelled import Labelled
 from countgeo_pipeline.output.counts import Blend
 
 _LOWEST_THRESHOLD = 0.05
+_UNCALIBRATED = Calibration(_LOWEST_THRESHOLD)
 _MAX_CORRECTION = 2
 """A count map that is out by more than this factor has not learned, and scaling would not help."""
 _DOUBT_OBJECTS = 10
@@ -39,7 +40,7 @@ class Validator:
 
     def estimate_seconds(self, model: Model) -> float:
         """Time a part of the validation, so that training can leave room for the whole."""
-        counter, started, area = self._counter(model), time.monotonic(), 0.0
+        counter, started, area = self.counter(model, _UNCALIBRATED), time.monotonic(), 0.0
         for sample in self.samples:
             next(take_readings(counter, [sample]))
             area += sample.region.area
@@ -48,7 +49,7 @@ class Validator:
         return (time.monotonic() - started) * sum(s.region.area for s in self.samples) / area
 
     def calibrate(self, model: Model) -> tuple[Calibration, Accuracy]:
-        readings = list(take_readings(self._counter(model), self.samples))
+        readings = list(take_readings(self.counter(model, _UNCALIBRATED), self.samples))
         true = sum(reading.truth.count for reading in readings)
         gsp_scale = _gsp_scale(readings, true) if model.network.gsp else 1.0
         threshold = _threshold(readings, true)
@@ -67,9 +68,9 @@ class Validator:
         pixel_m = scene.resolution_m if self.radius.in_metres else None
         return self.radius.size / (pixel_m or 1) / self.scale.pixels_of(scene)[0]
 
-    def _counter(self, model: Model) -> Counter:
-        """Reports every plausible point, at the precision that inference will use."""
-        card = msgspec.structs.replace(model.card, calibration=Calibration(_LOWEST_THRESHOLD))
+    def counter(self, model: Model, calibration: Calibration) -> Counter:
+        """Counts at the precision that inference will use."""
+        card = msgspec.structs.replace(model.card, calibration=calibration)
         precision = choose_precision("auto", self.device)
         predictor = Predictor(Model(card, model.network), self.device, precision)
         return Counter(predictor, tiling_for(model.network, self.scale))

@@ -1,0 +1,82 @@
+"""Refined labels, written so that they can be reviewed, and then trained on."""
+
+import csv
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import shapely
+
+from countgeo_pipeline.arrays import Floats, Mask
+from countgeo_pipeline.errors import InputError
+from countgeo_pipeline.output.files import replacing
+from countgeo_pipeline.output.geopackage import GEOMETRY, Layer, write_layer
+from countgeo_pipeline.scene import Scene
+
+
+@dataclass(frozen=True)
+class Refined:
+    """One scene's labels, in its own pixels."""
+
+    scene: Scene
+    before: Floats
+    after: Floats
+    scores: Floats
+    doubtful: Mask
+
+    @property
+    def shifts_px(self) -> Floats:
+        return np.asarray(np.hypot(*(self.after - self.before).T))
+
+    def table(self) -> pa.Table:
+        return pa.table(
+            {
+                "scene": pa.array([self.scene.name] * len(self.after), pa.string()),
+                "col": self.after[:, 0].round(3),
+                "row": self.after[:, 1].round(3),
+                "shift_px": self.shifts_px.round(3),
+                "score": self.scores.round(4),
+                "doubtful": self.doubtful,
+                "label_col": self.before[:, 0].round(3),
+                "label_row": self.before[:, 1].round(3),
+            }
+        )
+
+
+def check_format(path: Path, scenes: list[Scene]) -> None:
+    if path.suffix.lower() not in (".gpkg", ".csv"):
+        raise InputError(f"--out {path} must end in .gpkg or .csv.")
+    if (
+        path.suffix.lower() == ".gpkg"
+        and len(scenes) > 1
+        and not all(scene.crs for scene in scenes)
+    ):
+        raise InputError(
+            "Images with no CRS would all lie on one spot of a map. Pass --out refined.csv."
+        )
+
+
+def write_refined(path: Path, refined: list[Refined]) -> None:
+    with replacing(path) as draft:
+        (_write_csv if path.suffix.lower() == ".csv" else _write_geopackage)(draft, refined)
+
+
+def _write_geopackage(path: Path, refined: list[Refined]) -> None:
+    crs, tables = refined[0].scene.crs, []
+    for item in refined:
+        wkb = shapely.to_wkb(shapely.points(item.scene.to_map(item.after, crs)))
+        tables.append(item.table().append_column(GEOMETRY, pa.array(wkb, pa.binary())))
+    write_layer(path, Layer("points", tables, "Point", crs))
+
+
+def _write_csv(path: Path, refined: list[Refined]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, refined[0].table().column_names)
+        writer.writeheader()
+        for item in refined:
+            # A spreadsheet would run a name such as =a.tif as a formula. This is the same path.
+            name = item.scene.name
+            name = f"./{name}" if name[0] in "=+-@\t\r" else name
+            # A row with no coordinates says that the image is empty.
+            writer.writerows(row | {"scene": name} for row in item.table().to_pylist() or [{}])

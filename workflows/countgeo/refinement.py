@@ -1,0 +1,129 @@
+"""The `refine` function: PET's annotation refinement, with the labels as queries."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Unpack
+
+import msgspec
+import numpy as np
+
+from countgeo.errors import InputError
+from countgeo.inputs import Inputs, LabelKeywords, PathLike, suited_all
+from countgeo.model_store import open_model
+from countgeo.outputs import check_replaceable
+from countgeo.progress import progress
+from countgeo.suitability import working_scale
+from countgeo_models.architecture import CELL_PX
+from countgeo_models.card import Calibration
+from countgeo_models.hardware import choose_device, choose_precision
+from countgeo_models.model_file import Model
+from countgeo_models.predictor import Predictor
+from countgeo_pipeline import datasets
+from countgeo_pipeline.arrays import Floats
+from countgeo_pipeline.canvas import paint
+from countgeo_pipeline.grid import Box, Grid, Scale
+from countgeo_pipeline.labels.labelled import Labelled
+from countgeo_pipeline.labels.refined import Refined, check_format, write_refined
+from countgeo_pipeline.scene import Scene
+from countgeo_pipeline.sources import Sources
+
+_BATCH = 32
+_PASSES = 2
+"""A query that stands off its object points the way to it. One that stands on it is sure."""
+
+
+@dataclass(frozen=True)
+class RefineResult:
+    out: Path
+    labels: int
+    doubtful: int
+    """Labels at which the model sees no object of their own. They are not moved."""
+    mean_shift_px: float
+
+
+def refine(
+    images: Sources,
+    labels: PathLike | None = None,
+    out: PathLike = "refined.gpkg",
+    *,
+    model: PathLike | None = None,
+    precision: str = "auto",
+    device: str = "auto",
+    overwrite: bool = False,
+    **reading: Unpack[LabelKeywords],
+) -> RefineResult:
+    """Move each label to where a model sees its object, and write the result to a new file.
+
+    The arguments are the options of `countgeo refine`.
+    """
+    out, inputs, stored, hardware = (
+        Path(out),
+        Inputs(**reading),
+        open_model(model),
+        choose_device(device),
+    )
+    card, network = stored.model.card, stored.model.network
+    check_replaceable(out, overwrite, [labels, inputs.regions])
+    if not network.pet:
+        raise InputError(
+            f"{stored.path} has no PET head, so it finds no points. Train one on dots."
+        )
+    try:
+        labelled = inputs.open_labelled(images, labels)
+        if not any(len(item.dots) for item in labelled):
+            raise InputError("The labels hold no dots to refine.")
+        scale = working_scale(card.imagery, [item.scene for item in labelled], inputs.resolution)
+        labelled = suited_all(labelled, card.imagery, scale)
+        check_format(out, [item.scene for item in labelled])
+
+        every_query = Model(msgspec.structs.replace(card, calibration=Calibration(0)), network)
+        predictor = Predictor(every_query, hardware, choose_precision(precision, hardware))
+        refined = []
+        with progress("Refining") as report:
+            for item in labelled:
+                refined.append(_refine(item, predictor, scale, card.calibration.threshold / 2))
+                report(len(refined) / len(labelled), item.scene.name)
+    finally:
+        datasets.close_all()
+    write_refined(out, refined)
+    shifts_px = np.concatenate([item.shifts_px for item in refined])
+    doubtful = sum(int(item.doubtful.sum()) for item in refined)
+    return RefineResult(out, len(shifts_px), doubtful, float(shifts_px.mean()))
+
+
+def _refine(item: Labelled, predictor: Predictor, scale: Scale, lowest_score: float) -> Refined:
+    from scipy.spatial import KDTree
+
+    scene, grid = item.scene, Grid.of(item.scene, scale)
+    start = grid.from_scene(item.dots, scene)
+    points, scores = start.copy(), np.zeros(len(start))
+    order = np.argsort(start[:, 1])  # Top down, the order in which files read best.
+    for batch in np.split(order, range(_BATCH, len(order), _BATCH)) if len(order) else ():
+        for _ in range(_PASSES):
+            points[batch], scores[batch] = _query(predictor, scene, grid, points[batch])
+
+    # Where two labels are drawn to one object, it belongs to the nearer.
+    shifts = np.hypot(*(points - start).T)
+    pairs = KDTree(points).query_pairs(CELL_PX / 4, output_type="ndarray")
+    doubtful = scores < lowest_score
+    doubtful[pairs[np.arange(len(pairs)), shifts[pairs].argmax(axis=1)]] = True
+    moved = np.where(doubtful[:, None], item.dots, scene.clamp(grid.to_scene(points, scene)))
+    return Refined(scene, item.dots, moved, scores, doubtful)
+
+
+def _query(predictor: Predictor, scene: Scene, grid: Grid, at: Floats) -> tuple[Floats, Floats]:
+    """Slide one block of the network under each position, so that a query stands right on it."""
+    side, halo_px = predictor.network.block_px, predictor.network.halo_px
+    centre = side // 2 - CELL_PX // 2
+    corners = np.round(at).astype(int) - centre
+    boxes = [Box(col, row, col + side, row + side).grown(halo_px) for col, row in corners.tolist()]
+    canvases = [paint([scene], grid, box) for box in boxes]
+    points, scores = [], []
+    for seen in predictor([c.pixels for c in canvases], [c.valid for c in canvases]):
+        # One sparse query is on the spot or, in a split region, four dense ones are around it.
+        surest = np.argmax(
+            seen.scores - 2 * (np.abs(seen.anchors - centre).max(axis=1) > CELL_PX / 2)
+        )
+        points.append(seen.points[surest])
+        scores.append(seen.scores[surest])
+    return corners + np.array(points), np.array(scores)

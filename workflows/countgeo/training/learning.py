@@ -1,0 +1,122 @@
+"""From a dataset to trained weights, within a budget."""
+
+import logging
+import time
+from dataclasses import dataclass
+
+import msgspec
+import torch
+
+from countgeo.progress import progress
+from countgeo.training.adapt import settle
+from countgeo.training.checkpoint import Checkpoint
+from countgeo.training.dataset import Dataset
+from countgeo.training.fit import Trainer
+from countgeo.training.pool import Pool
+from countgeo.training.recipe import Recipe
+from countgeo.training.sampler import Sampler
+from countgeo.training.start import continued_model, describe_imagery, new_model
+from countgeo.training.surroundings import surroundings, with_inferred_labels
+from countgeo.training.validation import Validator
+from countgeo_models.architecture import Architecture, GspSize
+from countgeo_models.model_file import Model
+from countgeo_pipeline.labels.chunks import chunk_places
+from countgeo_pipeline.labels.labelled import Labelled
+
+_FIRST_STEP = 0.6
+"""The share of the schedule that runs before labels are inferred around the regions."""
+
+log = logging.getLogger("countgeo")
+
+
+@dataclass(frozen=True)
+class Learning:
+    data: Dataset
+    recipe: Recipe
+    earlier: Model | None
+    validator: Validator
+    checkpoint: Checkpoint
+    deadline: float
+    """On `time.monotonic`'s clock, for training and then validation."""
+    steps: int | None
+    """Where given, the schedule is this long, whatever the time."""
+    seed: int
+    second_step: bool
+
+    def run(self) -> tuple[Model, Trainer]:
+        with torch.random.fork_rng(devices=[]), self._pool(self.data.training) as pool:
+            torch.manual_seed(self.seed)
+            model = self._start(pool)
+            network = model.network.to(self.validator.device).to(memory_format=torch.channels_last)
+            trainer = Trainer(
+                network, settle(self.recipe.training, self.data.training, network.block_px)
+            )
+            self.checkpoint.resume(trainer)
+            self._announce(trainer, pool)
+            reserved_s = 0 if self.steps else 1.2 * self.validator.estimate_seconds(model)
+            end = self.deadline - reserved_s - trainer.history.seconds
+
+            rings = surroundings(self.data) if self.second_step and network.pet else []
+            if any(ring.region.area >= 1 for ring in rings):
+                self._fit(trainer, pool, _FIRST_STEP, end)
+                counter = self.validator.counter(model, self.validator.calibrate(model)[0])
+                widened = with_inferred_labels(self.data, rings, counter)
+                inferred = sum(
+                    w.count - t.count for w, t in zip(widened, self.data.training, strict=True)
+                )
+                log.info("Inferred %d more labels around the labelled regions.", inferred)
+                pool.held.clear()
+                with self._pool(widened) as wider_pool:
+                    self._fit(trainer, wider_pool, 1, end)
+            else:
+                self._fit(trainer, pool, 1, end)
+        return model, trainer
+
+    def _pool(self, labelled: list[Labelled]) -> Pool:
+        places = [place for item in labelled for place in chunk_places(item, self.data.scale)]
+        return Pool(
+            places, self.seed, None if self.steps else (self.deadline - time.monotonic()) / 10
+        )
+
+    def _start(self, pool: Pool) -> Model:
+        data = self.data
+        scaled = data.training[0].scene.bands.value_range is not None
+        imagery = describe_imagery(pool, data.scale, scaled, data.takes_grey)
+        if self.earlier:
+            return continued_model(self.earlier, self._architecture(), imagery)
+        return new_model(self._architecture(), imagery, self.recipe.training.pretrained)
+
+    def _architecture(self) -> Architecture:
+        base = self.earlier.card.architecture if self.earlier else self.recipe.architecture
+        if self.data.counts_only:
+            # Counts say nothing of positions, and the trunk would drift from under a PET head.
+            return Architecture(base.trunk, base.gsp or GspSize(), None)
+        if (
+            not base.pet and base.trunk.pyramid
+        ):  # A model from counts gains the head that it lacked.
+            return msgspec.structs.replace(base, pet=self.recipe.architecture.pet)
+        return base
+
+    def _fit(self, trainer: Trainer, pool: Pool, until: float, end: float) -> None:
+        history = trainer.history
+        sampler = Sampler(pool, trainer.training, trainer.network, self.seed + history.steps)
+        with progress("Training") as report:
+            for _ in trainer.run(sampler, end - time.monotonic(), self.steps):
+                loss = f", loss {history.losses[-1]:.3f}" if history.losses else ""
+                report(history.done, f"step {history.steps:,}{loss}")
+                self.checkpoint.save_if_due(trainer)
+                if history.done >= until:
+                    break
+
+    def _announce(self, trainer: Trainer, pool: Pool) -> None:
+        data, training = self.data, trainer.training
+        objects = (sum(item.count for item in side) for side in (data.training, data.validation))
+        log.info("Training on %.0f objects, and validating on %.0f.", *objects)
+        on_objects = training.object_share * pool.emptiness
+        patches = f"Patches of {training.patch_px} px, {on_objects:.0%} of them placed on objects"
+        log.info(
+            "Working resolution: %s. %s, %s.",
+            data.scale,
+            "Whole regions" if data.counts_only else patches,
+            "turned to any angle" if training.turns == "any" else "kept upright",
+        )

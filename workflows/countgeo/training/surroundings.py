@@ -1,0 +1,40 @@
+"""PET's second step for partial annotation: infer labels around the regions, to train on both."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import shapely
+
+from countgeo.counting import Counter
+from countgeo.scoring import take_readings
+from countgeo.training.dataset import Dataset
+from countgeo_pipeline.labels.labelled import Labelled
+
+_WIDTH_PX = 96
+"""How far from the regions, in working pixels. Near ground is most like what was learned."""
+
+
+def surroundings(data: Dataset) -> list[Labelled]:
+    """For each training scene, the unknown ground around its regions. It may be empty."""
+    rings = []
+    for item in data.training:
+        width = _WIDTH_PX * math.sqrt(math.prod(data.scale.pixels_of(item.scene)))
+        held_out = [
+            block.region for block in data.validation if block.scene.name == item.scene.name
+        ]
+        around = item.region.buffer(width, join_style="mitre") & item.scene.frame
+        rings.append(Labelled(item.scene, around - shapely.union_all([item.region, *held_out])))
+    return rings
+
+
+def with_inferred_labels(data: Dataset, rings: list[Labelled], counter: Counter) -> list[Labelled]:
+    """The training ground, widened by its surroundings with the model's points as their dots."""
+    widened = []
+    for item, ring in zip(data.training, rings, strict=True):
+        if ring.region.area >= 1:
+            (found,) = take_readings(counter, [ring])
+            dots = np.vstack([item.dots, found.points])
+            item = replace(item, region=item.region | ring.region, dots=dots)
+        widened.append(item)
+    return widened
