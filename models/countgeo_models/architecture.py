@@ -80,3 +80,12 @@ class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
             raise ModelError("A model needs at least one head")
         if self.pet and not self.trunk.pyramid:
             raise ModelError("PET needs a trunk with a pyramid")
+
+    @property
+    def least_weights(self) -> int:
+        """A lower bound on the network's size, known without building it."""
+        trunk, pet = self.trunk, self.pet
+        blocks = trunk.depth * trunk.width**2 + trunk.fine_depth * trunk.fine_width**2
+        layers = len(pet.encoder_windows) + pet.decoder_layers if pet else 0
+        in_pet = layers * 2 * pet.width * (pet.width + pet.feed_forward) if pet else 0
+        return 9 * blocks * (trunk.name == "compact") + in_pet

@@ -48,9 +48,11 @@ class Model:
             )
         try:
             card = msgspec.json.decode(metadata["card"], type=Card)
+            if card.architecture.least_weights > len(data):  # Building it could exhaust memory.
+                raise ValueError("it has far fewer weights than its card describes")
             network = Network(card.architecture, card.imagery.mean, card.imagery.spread)
             network.load_state_dict(weights)
-        except (KeyError, msgspec.DecodeError, RuntimeError) as error:
+        except (KeyError, ValueError, msgspec.DecodeError, RuntimeError) as error:
             raise ModelError(f"{name} is damaged ({str(error)[:200]}). Copy it again.") from None
         if not all(torch.isfinite(tensor).all() for tensor in weights.values()):
             raise ModelError(f"{name} has weights that are not numbers. Train it again.")

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from countgeo_pipeline.arrays import Floats
 from countgeo_pipeline.canvas import paint
 from countgeo_pipeline.grid import Box, Grid, Scale
 from countgeo_pipeline.labels.completeness import neighbour_distances
@@ -51,19 +50,19 @@ def _apparent_size(labelled: list[Labelled], scale: Scale, spacing_px: float) ->
     """
     step = max(1.5 * spacing_px / _RINGS, 1)
     pictures = _pictures(labelled, Scale(scale.size * step, scale.in_metres))
-    if len(pictures) < 8:
-        return spacing_px
     ring = np.hypot(*np.mgrid[-_RINGS : _RINGS + 1, -_RINGS : _RINGS + 1]).round().astype(int)
-    planes = np.concatenate([pictures.mean(axis=0), pictures.std(axis=0)])
-    profiles = np.stack([planes[:, ring == radius].mean(axis=1) for radius in range(_RINGS)])
-    contrast = np.linalg.norm(profiles - profiles[-_RINGS // 4 :].mean(axis=0), axis=1)
-    return 2 * step * float(np.flatnonzero(contrast >= contrast[1:].max() / 4)[-1] + 0.5)
+    planes = np.ma.concatenate([pictures.mean(axis=0), pictures.std(axis=0)])
+    profiles = np.ma.stack([planes[:, ring == radius].mean(axis=1) for radius in range(_RINGS)])
+    contrast = np.linalg.norm((profiles - profiles[_RINGS // 2 :].mean(axis=0)).filled(0), axis=1)
+    peak = 1 + int(contrast[1 : _RINGS // 2].argmax())  # The innermost ring is one noisy pixel.
+    edge = peak + int(np.append(contrast[peak:] <= contrast[peak] / 4, True).argmax())
+    return 2 * step * (edge - 0.5)
 
 
-def _pictures(labelled: list[Labelled], scale: Scale) -> Floats:
+def _pictures(labelled: list[Labelled], scale: Scale) -> np.ma.MaskedArray:
     """(dots, bands, side, side), each scene's brought to a mean of 0 and a spread of 1."""
     chosen = labelled[:: math.ceil(len(labelled) / _SAMPLE_SCENES)]
-    stacks = [np.empty((0, labelled[0].scene.bands.count, 2 * _RINGS + 1, 2 * _RINGS + 1))]
+    stacks = []
     for item in chosen:
         grid = Grid.of(item.scene, scale)
         dots = item.dots[np.argsort(item.dots[:, 1])]  # Top down, the order in which PNGs decode.
@@ -71,8 +70,7 @@ def _pictures(labelled: list[Labelled], scale: Scale) -> Floats:
         centres = np.floor(grid.from_scene(dots, item.scene)).astype(int).tolist()
         boxes = [Box(col, row, col + 1, row + 1).grown(_RINGS) for col, row in centres]
         canvases = [paint([item.scene], grid, box) for box in boxes]
-        if whole := [canvas.pixels for canvas in canvases if canvas.valid.all()]:
-            stack, over = np.array(whole, dtype=np.float32), (0, 2, 3)
-            stack -= stack.mean(over, keepdims=True)
-            stacks.append(stack / (stack.std(over, keepdims=True) + 1e-9))
-    return np.concatenate(stacks)
+        stack = np.ma.masked_invalid([np.where(c.valid, c.pixels, np.nan) for c in canvases])
+        stack -= stack.mean((0, 2, 3), keepdims=True)
+        stacks.append(stack / (stack.std((0, 2, 3), keepdims=True) + 1e-9))
+    return np.ma.concatenate(stacks)

@@ -1,0 +1,19 @@
+import pytest
+
+from tests.support import discs, scatter, write_dots, write_raster
+
+
+@pytest.fixture
+def labelled_folder(tmp_path):
+    """Make a folder of disc images, each with its labels beside it."""
+
+    def make(name="images", images=3, side=192, seed=0, bands=(0, 1, 2)):
+        folder = tmp_path / name
+        folder.mkdir()
+        for index in range(seed, seed + images):
+            dots = scatter(side, side, share=0.2 + 0.15 * (index % 5), seed=index)
+            write_raster(folder / f"{index}.tif", discs(side, side, dots, seed=index)[list(bands)])
+            write_dots(folder / f"{index}.geojson", dots)
+        return folder
+
+    return make

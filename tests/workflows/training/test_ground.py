@@ -1,0 +1,115 @@
+"""What training makes of labelled ground: its scale, the hold-out, and the patches."""
+
+import numpy as np
+import pytest
+import shapely
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from countgeo.errors import InputError
+from countgeo.training import pool
+from countgeo.training.adapt import choose_scale
+from countgeo.training.pool import Pool
+from countgeo.training.recipe import Training, load_recipe
+from countgeo.training.sampler import Sampler
+from countgeo_pipeline.grid import Scale
+from countgeo_pipeline.labels.chunks import chunk_places
+from countgeo_pipeline.labels.holdout import hold_out
+from countgeo_pipeline.labels.labelled import Labelled
+from countgeo_pipeline.scene import open_scene
+from tests.support import discs, random_model, scatter, write_raster
+
+NATIVE = Scale(0.5, in_metres=True)
+
+
+def label(path, side, dots, radius=4):
+    scene = open_scene(str(write_raster(path, discs(side, side, dots, radius), tiled=True)))
+    return Labelled(scene, scene.frame, np.reshape(dots, (-1, 2)))
+
+
+@pytest.fixture(scope="module")
+def sparse(tmp_path_factory):
+    """Six objects in one corner of a large scene."""
+    return label(
+        tmp_path_factory.mktemp("sparse") / "a.tif", 2304, scatter(300, 300, 100, 0.7) + 100
+    )
+
+
+@pytest.mark.parametrize(
+    ("radius", "spacing", "low", "high"),
+    [(4, 24, 1, 1), (4, 200, 1, 1), (27, 120, 2.5, 3.5), (27, 400, 2.5, 3.5)],
+)
+def test_the_scale_follows_the_size_of_objects_from_dots_alone(
+    tmp_path, radius, spacing, low, high
+):
+    item = label(tmp_path / "a.tif", 1600, scatter(1600, 1600, spacing, share=0.9), radius)
+    assert low <= choose_scale([item], Training(), None).size / 0.5 <= high
+
+
+@pytest.mark.parametrize("given", ["1.5m", "150cm", "3px"])
+def test_the_scale_can_be_given(sparse, given):
+    assert choose_scale([sparse], Training(), given) == Scale(1.5, in_metres=True)
+
+
+@settings(max_examples=15)
+@given(images=st.integers(1, 20), side=st.integers(200, 2304), seed=st.integers(0, 99))
+def test_held_out_ground_is_apart_and_no_dot_is_lost(sparse, images, side, seed):
+    region = shapely.box(0, 0, side, side)
+    labelled = [
+        Labelled(
+            sparse.scene,
+            shapely.affinity.translate(region, i * side),
+            scatter(side, side, 64, 1, i) + (i * side, 0),
+        )
+        for i in range(images)
+    ]
+    training, validation = hold_out(labelled, NATIVE, seed)
+    trained, held = (
+        shapely.union_all([i.region for i in items]) for items in (training, validation)
+    )
+    assert (trained & held).area == 0
+    assert 0.05 < held.area / (images * region.area) < 0.3
+    assert sum(i.count for i in training + validation) == sum(i.count for i in labelled)
+
+
+def test_sparse_objects_and_empty_ground_both_reach_the_network(sparse):
+    with Pool(list(chunk_places(sparse, NATIVE)), 0, None) as held:
+        sampler = Sampler(held, Training(turns="any"), random_model().network, 0)
+        with_objects = np.mean([len(d) > 0 for _ in range(20) for d in sampler.batch().dots])
+    assert 0.3 < with_objects < 0.65
+
+
+def test_ground_larger_than_the_pool_passes_through_it(sparse, monkeypatch):
+    places = list(chunk_places(sparse, NATIVE))
+    monkeypatch.setattr(pool, "POOL_BYTES", 2 * places[0].bytes)
+    seen, most = set(), 0
+    with Pool(places, 0, None) as held:
+        for _ in range(600):
+            held.refresh()
+            seen |= {h.chunk.pixels[:, 0, :20].tobytes() for h in held.held}
+            most = max(most, len(held.held))
+    assert len(seen) == len(places) == 9
+    assert most <= 3
+
+
+def test_a_recipe_changes_only_what_it_names(tmp_path):
+    path = tmp_path / "mine.toml"
+    path.write_text('base = "accurate"\n[pet]\nheads = 4\n')
+    mine, base = load_recipe(path), load_recipe("accurate")
+    assert (mine.pet.heads, mine.pet.width, mine.trunk) == (4, base.pet.width, base.trunk)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[pet]\nwidht = 8", "widht"),
+        ("[pet]\nwidth = 30", "multiple"),
+        ("heads = []", "one head"),
+        ("[pet", "TOML"),
+    ],
+)
+def test_a_bad_recipe_is_refused_with_its_cause(tmp_path, text, cause):
+    path = tmp_path / "mine.toml"
+    path.write_text(text)
+    with pytest.raises(InputError, match=cause):
+        load_recipe(path)
