@@ -73,4 +73,4 @@ def _pictures(labelled: list[Labelled], scale: Scale) -> np.ma.MaskedArray:
         stack = np.ma.masked_invalid([np.where(c.valid, c.pixels, np.nan) for c in canvases])
         stack -= stack.mean((0, 2, 3), keepdims=True)
         stacks.append(stack / (stack.std((0, 2, 3), keepdims=True) + 1e-9))
-    return np.ma.concatenate(stacks)
+    return np.ma.MaskedArray(np.ma.concatenate(stacks))

@@ -59,7 +59,7 @@ def test_held_out_ground_is_apart_and_no_dot_is_lost(sparse, images, side, seed)
         Labelled(
             sparse.scene,
             shapely.affinity.translate(region, i * side),
-            scatter(side, side, 64, 1, i) + (i * side, 0),
+            scatter(side, side, 64, 1, i) + np.array([i * side, 0]),
         )
         for i in range(images)
     ]
