@@ -44,7 +44,7 @@ def _lines(title: str) -> Report:
         now = time.monotonic()
         if done and now - written >= _LINE_EVERY_S:
             left = timedelta(seconds=round((now - started) * max(1 - done, 0) / done))
-            log.info("%s: %.0f%%, %s left, %s", title, 100 * done, left, remark)
+            log.info("%s: %.0f%%, %s left%s", title, 100 * done, left, remark and f", {remark}")
             written = now
 
     return report

@@ -1,5 +1,6 @@
 """Writing a file so that it appears whole or not at all."""
 
+import glob
 import os
 import shutil
 import uuid
@@ -36,3 +37,22 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def remove_drafts(path: Path) -> None:
+    """Remove what `replacing` was writing when its process was killed."""
+    stem, suffix = glob.escape(path.stem), glob.escape(path.suffix)
+    for draft in path.parent.glob(f".{stem}.{'[0-9a-f]' * 8}.part{suffix}"):
+        draft.unlink()
+
+
+@contextmanager
+def explaining(path: Path, fix: str = "Check that its disk has room") -> Iterator[None]:
+    """Name the place in a failure to write, which the system's own message does not."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(
+            f"Cannot write {path} ({error.strerror or error}). {fix}, and run the same command "
+            "again: finished tiles are saved."
+        ) from error

@@ -3,18 +3,27 @@
 import hashlib
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyogrio
+from pyogrio._err import CPLE_BaseError
 from pyogrio.errors import DataLayerError, DataSourceError
 
 FORMAT_VERSION = 1
 GEOMETRY = "countgeo geometry"
 """The name of the WKB column on its way in. No user's column has it."""
+_GDAL_OPTIONS = {
+    # A layer's spatial index is built in memory up to this size, which holds about ten million
+    # points, and on disk beyond it. GDAL's default is a tenth of the machine's memory.
+    "OGR_GPKG_MAX_RAM_USAGE_RTREE": 2**29,
+    # The file is synced once, when it is whole.
+    "OGR_SQLITE_SYNCHRONOUS": "OFF",
+}
 
 
 @dataclass(frozen=True)
@@ -26,59 +35,58 @@ class Layer:
     crs: str | None = None
 
 
-def write_layer(path: Path, layer: Layer) -> None:
-    """Add a layer, or replace the one of that name, taking one batch at a time."""
+def write_layer(path: Path, layer: Layer) -> int:
+    """Add a layer, or replace the one of that name, one batch at a time. Returns its rows."""
     failures: list[BaseException] = []
+    rows = 0
 
     def stream(tables: Iterable[pa.Table]) -> Iterator[pa.RecordBatch]:
+        nonlocal rows
         try:
             for table in tables:
+                rows += len(table)
                 yield from table.to_batches()
+        except GeneratorExit:
+            raise
         except BaseException as error:  # Raised through GDAL, it would lose its type.
             failures.append(error)
 
     tables = iter(layer.batches)
     first = next(tables)
     taken = {name.lower() for name in first.column_names}
-    options = {"FID": _unused("fid", taken), "GEOMETRY_NAME": _unused("geom", taken)}
+    geometry = _unused("geom", taken)
     try:
-        pyogrio.write_arrow(
-            pa.RecordBatchReader.from_batches(first.schema, stream(chain([first], tables))),
-            path,
-            layer=layer.name,
-            driver="GPKG",
-            geometry_name=GEOMETRY if layer.geometry_type else None,
-            geometry_type=layer.geometry_type,
-            crs=(layer.crs or _NO_CRS) if layer.geometry_type else None,
-            # GDAL before 3.7, which is in many a QGIS, warns about version 1.4.
-            dataset_options={"VERSION": "1.3"},
-            layer_options=options,
-        )
-    except (DataSourceError, DataLayerError) as error:
-        raise OSError(f"Cannot write the {layer.name} layer in {path.parent}: {error}") from error
+        with _configured():
+            pyogrio.write_arrow(
+                pa.RecordBatchReader.from_batches(first.schema, stream(chain([first], tables))),
+                path,
+                layer=layer.name,
+                driver="GPKG",
+                geometry_name=GEOMETRY if layer.geometry_type else None,
+                geometry_type=layer.geometry_type,
+                crs=(layer.crs or _NO_CRS) if layer.geometry_type else None,
+                # GDAL before 3.7, which is in many a QGIS, warns about version 1.4.
+                dataset_options={"VERSION": "1.3"},
+                layer_options={"FID": _unused("fid", taken), "GEOMETRY_NAME": geometry},
+            )
+    except (DataSourceError, DataLayerError, CPLE_BaseError) as error:
+        raise OSError(f"the {layer.name} layer failed: {error}") from error
     if failures:
         raise failures[0]
+    _check_whole(path, layer, rows, geometry)
+    return rows
 
 
-def read_settings(path: Path) -> dict[str, str] | None:
-    """The `run` layer of a file that countgeo wrote, or None for any other file."""
-    try:
-        with closing(sqlite3.connect(path)) as database:
-            settings = dict(database.execute("SELECT setting, value FROM run"))
-    except sqlite3.DatabaseError:
-        return None
-    return settings if {"format_version", "countgeo_version"} <= set(settings) else None
+def query(path: Path, sql: str, *values: object) -> list[Any]:
+    """The rows of a query, or none where the file or the table cannot be read.
 
-
-def read_totals(path: Path) -> tuple[int, int, float, int]:
-    """The rows of `counts`, those with no count, the sum of the rest, and the number of points."""
-    query = """
-        SELECT count(*), count(*) - count("count"), total("count"), (SELECT count(*) FROM points)
-        FROM counts
+    It takes no lock, since SQLite's locks fail on some network file systems.
     """
-    with closing(sqlite3.connect(path)) as database:
-        rows, not_covered, count, points = database.execute(query).fetchone()
-    return rows, not_covered, count, points
+    try:
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)) as file:
+            return file.execute(sql, values).fetchall()
+    except sqlite3.DatabaseError:
+        return []
 
 
 def digest_layers(path: Path, names: Iterable[str]) -> str:
@@ -97,6 +105,29 @@ def digest_layers(path: Path, names: Iterable[str]) -> str:
 
 _NO_CRS = 'LOCAL_CS["Undefined Cartesian SRS"]'
 """GDAL stores this as the GeoPackage standard's own entry for coordinates with no CRS."""
+
+
+@contextmanager
+def _configured() -> Iterator[None]:
+    before = {name: pyogrio.get_gdal_config_option(name) for name in _GDAL_OPTIONS}
+    pyogrio.set_gdal_config_options(_GDAL_OPTIONS)
+    try:
+        yield
+    finally:
+        pyogrio.set_gdal_config_options(before)
+
+
+def _check_whole(path: Path, layer: Layer, rows: int, geometry: str) -> None:
+    """GDAL finishes a layer as it closes the file, and a failure then is not always raised."""
+    stored = query(path, f"SELECT count(*) FROM {_quoted(layer.name)}")
+    index = f"rtree_{layer.name}_{geometry}_insert"  # This trigger is made after the index is full.
+    indexed = query(path, "SELECT 1 FROM sqlite_master WHERE name = ?", index)
+    if stored != [(rows,)] or (layer.geometry_type and not indexed):
+        raise OSError(f"the {layer.name} layer was cut short")
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
 
 
 def _unused(name: str, taken: set[str]) -> str:

@@ -11,7 +11,7 @@ import struct
 import time
 import zlib
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import fields
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from filelock import FileLock, Timeout
 from safetensors.numpy import load, save
 
 from countgeo_pipeline.errors import InputError
-from countgeo_pipeline.output.files import replacing
+from countgeo_pipeline.output.files import explaining, remove_drafts, replacing
 from countgeo_pipeline.plan import Tile
 from countgeo_pipeline.tally import Tally
 
@@ -46,13 +46,21 @@ def pack(tally: Tally | None) -> bytes:
     """A tally as bytes. A tile with nothing to count takes none."""
     if tally is None:
         return b""
-    return save({f.name: np.ascontiguousarray(getattr(tally, f.name)) for f in fields(tally)})
+    arrays = {f.name: np.ascontiguousarray(getattr(tally, f.name)) for f in fields(tally)}
+    # The mask is most of a tile's bytes, and nearly always all ones.
+    return save(arrays | {"kept": np.frombuffer(zlib.compress(arrays["kept"].data, 1), np.uint8)})
+
+
+def _unpack(packed: bytes) -> Tally:
+    arrays = load(packed)
+    arrays["kept"] = np.frombuffer(zlib.decompress(arrays["kept"].data), np.uint8)
+    return Tally(**arrays)
 
 
 class Journal:
     def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self._path = folder / "tiles"
-        self._notes = folder
         self._synced = time.monotonic()
         self._open()
 
@@ -63,24 +71,26 @@ class Journal:
         return len(self._places)
 
     def add(self, key: bytes, packed: bytes) -> None:
-        start = self._file.seek(0, os.SEEK_END) + _HEADER.size
-        self._file.write(_HEADER.pack(key, len(packed), zlib.crc32(key + packed)) + packed)
-        self._file.flush()
-        self._places[key] = start, len(packed)
-        if time.monotonic() - self._synced > _SYNC_EVERY_S:
-            os.fsync(self._file.fileno())
-            self._synced = time.monotonic()
+        with explaining(self._path):
+            start = self._file.seek(0, os.SEEK_END) + _HEADER.size
+            self._file.write(_HEADER.pack(key, len(packed), zlib.crc32(key + packed)) + packed)
+            self._file.flush()
+            self._places[key] = start, len(packed)
+            if time.monotonic() - self._synced > _SYNC_EVERY_S:
+                os.fsync(self._file.fileno())
+                self._synced = time.monotonic()
 
     def read(self, key: bytes) -> Tally | None:
         start, length = self._places[key]
         self._file.seek(start)
-        return Tally(**load(self._file.read(length))) if length else None
+        return _unpack(self._file.read(length)) if length else None
 
     def mark_published(self, keys: Collection[bytes]) -> None:
         """The output now holds these tiles. The others are dropped once they are the most."""
-        if len(keys) < len(self) / 2:
-            self._keep_only(keys)
-        self.note("published", str(len(self)))
+        with suppress(OSError):  # The run has succeeded, even if its output filled the disk.
+            if len(keys) < len(self) / 2:
+                self._keep_only(keys)
+            self.note("published", str(len(self)))
 
     def forget_if_published(self) -> None:
         """Start afresh, unless a run was cut short since the output was last written."""
@@ -91,19 +101,21 @@ class Journal:
 
     def recall(self, name: str) -> str:
         """A short note that an earlier run left, or ''."""
-        note = self._notes / name
+        note = self.folder / name
         return note.read_text() if note.exists() else ""
 
     def note(self, name: str, text: str) -> None:
-        with replacing(self._notes / name) as draft:
+        with explaining(self.folder), replacing(self.folder / name) as draft:
             draft.write_text(text)
 
     def close(self) -> None:
-        self._file.close()
+        # On a full disk this fails as the last `add` did, which has said so.
+        with suppress(OSError), self._file:
+            os.fsync(self._file.fileno())
 
     def _keep_only(self, keys: Collection[bytes]) -> None:
         with replacing(self._path) as draft, draft.open("wb") as file:
-            for key in keys:
+            for key in sorted(keys, key=self._places.__getitem__):
                 start, length = self._places[key]
                 self._file.seek(start - _HEADER.size)
                 file.write(self._file.read(_HEADER.size + length))
@@ -136,6 +148,8 @@ def open_journal(out: Path) -> Iterator[Journal]:
             f"Another run is writing {out}. Wait for it, or choose another --out."
         ) from None
     with lock:
+        remove_drafts(out)
+        remove_drafts(folder / "tiles")
         journal = Journal(folder)
         try:
             yield journal

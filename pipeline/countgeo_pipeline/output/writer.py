@@ -1,16 +1,20 @@
 """The one writer: from saved tiles to a whole GeoPackage."""
 
+import hashlib
+import json
 import logging
 import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
 from datetime import datetime
+from itertools import compress
 from pathlib import Path
 
 from countgeo_pipeline.output.counts import Blend, Counts
-from countgeo_pipeline.output.files import replacing
-from countgeo_pipeline.output.geopackage import FORMAT_VERSION, digest_layers, write_layer
+from countgeo_pipeline.output.files import explaining, replacing
+from countgeo_pipeline.output.geopackage import FORMAT_VERSION, digest_layers, query, write_layer
 from countgeo_pipeline.output.layers import (
     Results,
     count_map_layer,
@@ -18,12 +22,27 @@ from countgeo_pipeline.output.layers import (
     run_layer,
     scenes_layer,
 )
-from countgeo_pipeline.output.previous import Previous
+from countgeo_pipeline.output.previous import LAYERS, Previous
 from countgeo_pipeline.survey import Survey
 
-_EDITABLE = ("counts", "points", "scenes")
+PASSES = 3
+"""How often the results are read: for `counts`, for `points` and for `count_map`."""
 
 log = logging.getLogger("countgeo")
+
+
+@dataclass(frozen=True)
+class Totals:
+    """An output in brief. Its `run` layer keeps this, so a run with nothing to do reads no more."""
+
+    count: float
+    rows: int
+    rows_not_covered: int
+    points: int
+
+    @classmethod
+    def read(cls, settings: Mapping[str, str]) -> "Totals":
+        return cls(**json.loads(settings["totals"]))
 
 
 def write_output(
@@ -32,7 +51,7 @@ def write_output(
     results: Callable[[], Results],
     blend: Blend,
     settings: Mapping[str, str],
-) -> None:
+) -> Totals:
     """Replace `out`, keeping any layers and styles that a user added to it.
 
     `results` is read once for each layer, so that no more than a tile is held at a time.
@@ -41,38 +60,48 @@ def write_output(
     seconds: dict[str, float] = defaultdict(float)
     for tile, tally in results():
         counts.add(tile, tally)
-        for scene in (
-            own := [s for s, counted in zip(tile.scenes, tile.counted, strict=True) if counted]
-        ):
+        own = list(compress(tile.scenes, tile.counted))
+        for scene in own:
             seconds[scene.name] += tally.seconds.item() / len(own)
 
     # SQLite's locks fail on some network file systems, so the file is built on local disk.
     with tempfile.TemporaryDirectory(prefix="countgeo-") as folder:
         local = Path(folder, "counts.gpkg")
         previous, before = Previous.find(out, overwrite=True), _state(out)
-        holds_more = previous is not None and _carry_over(previous, local, survey)
-        write_layer(local, counts.layer())
-        write_layer(local, points_layer(survey, results()))
-        write_layer(local, scenes_layer(survey, seconds))
-        write_layer(local, count_map_layer(results()))
-        own_settings = {
-            "format_version": str(FORMAT_VERSION),
-            "count_is": str(blend),
-            "written": datetime.now().astimezone().isoformat(timespec="seconds"),
-            "rows_digest": digest_layers(local, _EDITABLE),
-        }
-        write_layer(local, run_layer({**settings, **own_settings}))
-        with replacing(out) as draft:
+        with explaining(local, "Make room there or set TMPDIR to a larger disk"):
+            holds_more = previous is not None and _carry_over(previous, local, survey)
+            rows = write_layer(local, counts.layer())
+            points = write_layer(local, points_layer(survey, results()))
+            write_layer(local, scenes_layer(survey, seconds))
+            write_layer(local, count_map_layer(results()))
+            [(count, covered)] = query(local, 'SELECT total("count"), count("count") FROM counts')
+            totals = Totals(count, rows, rows - covered, points)
+            settings = {
+                "format_version": str(FORMAT_VERSION),
+                **settings,
+                "count_is": str(blend),
+                "totals": json.dumps(asdict(totals)),
+                "written": datetime.now().astimezone().isoformat(timespec="seconds"),
+            }
+            write_layer(local, run_layer({**settings, "rows_digest": _digest(local, settings)}))
+        with explaining(out), replacing(out) as draft:
             shutil.copyfile(local, draft)
             if Previous.find(out, overwrite=True) and (holds_more or _state(out) != before):
                 _keep_dated_copy(out)
+    return totals
 
 
 def _carry_over(previous: Previous, local: Path, survey: Survey) -> bool:
     """Start from the earlier file. Returns whether it has rows that the new one will not."""
     shutil.copyfile(previous.path, local)
-    edited = digest_layers(local, _EDITABLE) != previous.settings.get("rows_digest")
+    edited = _digest(local, previous.settings) != previous.settings.get("rows_digest")
     return edited or not previous.done.isdisjoint(survey.errors)
+
+
+def _digest(path: Path, settings: Mapping[str, str]) -> str:
+    """Changes when any row of ours is edited."""
+    rest = [item for item in settings.items() if item[0] != "rows_digest"]
+    return hashlib.sha256(repr((digest_layers(path, LAYERS), rest)).encode()).hexdigest()
 
 
 def _state(path: Path) -> tuple[int, int] | None:

@@ -32,11 +32,14 @@ SOME_SCENES_FAILED = 3
     "--workers",
     type=int,
     metavar="N",
-    help="Processes to start.  [default: one for each GPU, or for 8 cores]",
+    help="Processes, or SLURM jobs, to start.  [default: one for each GPU, or for 8 cores]",
 )
 @click.option("--scheduler", metavar="ADDRESS|FILE", help="Run on an existing Dask cluster.")
 @click.option(
-    "--wait", default="2m", show_default=True, metavar="TIME", help="How long to wait for a worker."
+    "--slurm", metavar="FILE", help="Start the workers as SLURM jobs with these settings."
+)
+@click.option(
+    "--wait", metavar="TIME", help="How long to wait for a worker.  [default: 2m; 1h with --slurm]"
 )
 @options.overwrite
 @options.common
@@ -47,11 +50,11 @@ def infer(as_json: bool, **arguments: Any) -> None:
         print_json(result)
     else:
         click.echo(
-            f"{result.out}: a count of {result.count:,.0f} in {result.rows:,} rows, and "
-            f"{result.points:,} points, in {result.seconds:.1f} s."
+            f"{result.out}: count {result.count:,.0f}, rows {result.rows:,}, "
+            f"points {result.points:,}, in {result.seconds:.1f} s."
         )
         if result.rows_not_covered:
-            click.echo(f"{result.rows_not_covered:,} rows are not covered, and have no count.")
+            click.echo(f"Rows not covered, and so with no count: {result.rows_not_covered:,}.")
         if result.failed:
             click.echo(
                 f"{len(result.failed):,} of {result.scenes:,} scenes failed: see the scenes layer."

@@ -1,5 +1,6 @@
 """The `countgeo` command: its log, and how errors become messages and exit statuses."""
 
+import gc
 import logging
 import signal
 import sys
@@ -52,7 +53,18 @@ def cli() -> None:
     log.setLevel(logging.INFO)
 
 
+def _stop(number: int, frame: object) -> None:
+    """Unwind, which removes half-written files and cancels the workers' jobs."""
+    signal.signal(number, signal.SIG_IGN)  # SLURM and systemd may signal again meanwhile.
+    raise SystemExit(128 + number)
+
+
 def main() -> None:
-    # A job scheduler stops a job with SIGTERM. Unwinding removes half-written files.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    cli(prog_name="countgeo")
+    signal.signal(signal.SIGTERM, _stop)
+    # Importing torch makes a million lasting objects. Searching them for cycles, again and again
+    # as they are made and once more at exit, takes a second.
+    gc.set_threshold(100_000)
+    try:
+        cli(prog_name="countgeo")
+    finally:
+        gc.freeze()

@@ -4,29 +4,26 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Unpack
 
 import countgeo
 from countgeo.errors import InputError
 from countgeo.inference.cluster import Cluster
-from countgeo.inference.dispatch import Dispatcher, dispatching
+from countgeo.inference.ledger import Ledger
 from countgeo.inference.request import Request
-from countgeo.inference.worker import Job, resolve_precision
 from countgeo.inputs import Inputs, PathLike, SceneKeywords
 from countgeo.model_store import open_model
 from countgeo.progress import progress
-from countgeo.units import parse_seconds
 from countgeo_models.hardware import DTYPES
 from countgeo_pipeline import datasets
-from countgeo_pipeline.errors import SceneError
 from countgeo_pipeline.mosaics import Overlap
 from countgeo_pipeline.output.files import check_destination
-from countgeo_pipeline.output.geopackage import read_totals
-from countgeo_pipeline.output.journal import Journal, open_journal, tile_key
+from countgeo_pipeline.output.journal import open_journal
 from countgeo_pipeline.output.previous import Previous
-from countgeo_pipeline.output.writer import write_output
+from countgeo_pipeline.output.writer import PASSES, Totals, write_output
 from countgeo_pipeline.plan import Tile
 from countgeo_pipeline.sources import Sources
 from countgeo_pipeline.tally import Tally
@@ -45,6 +42,7 @@ class InferResult:
     scenes: int
     failed: dict[str, str]
     """Why each failed scene failed."""
+    precision: str
     tiles_counted: int
     """By this run. Tiles that an earlier run saved are not counted again."""
     seconds: float
@@ -63,8 +61,9 @@ def infer(
     precision: str = "auto",
     device: str = "auto",
     workers: int | None = None,
-    scheduler: str | None = None,
-    wait: str | float = "2m",
+    scheduler: PathLike | None = None,
+    slurm: PathLike | None = None,
+    wait: str | float | None = None,
     overwrite: bool = False,
     **reading: Unpack[SceneKeywords],
 ) -> InferResult:
@@ -81,7 +80,7 @@ def infer(
     if batch_size is not None and batch_size < 1:
         raise InputError(f"--batch-size must be 1 or more, not {batch_size}.")
     check_destination(out, [inputs.fields])
-    cluster = Cluster(scheduler, workers, device, parse_seconds(wait, "--wait"))
+    cluster = Cluster.check(scheduler, slurm, workers, device, wait)
 
     with ExitStack() as stack:
         stack.callback(datasets.close_all)
@@ -99,91 +98,55 @@ def infer(
         for name, cause in request.survey.errors.items():
             log.error("%s %s", name, cause)
 
-        counted = 0
-        if previous and previous.settings.get("inputs_sha256") == request.inputs_digest():
+        if precision == "auto":  # Keep to the first choice, whatever hardware resumes the run.
+            first = previous.settings["precision"] if previous else journal.recall("precision")
+            precision = first or "auto"
+        ledger, current = Ledger(request, journal, precision), previous and previous.inputs_digest
+        if current != request.inputs_digest():
+            ledger.complete(cluster, batch_size)
+        # A damaged scene is tried by every run. When it fails again, nothing has changed.
+        if previous and current == ledger.request.inputs_digest():
             log.info("%s is up to date.", out)
+            totals = Totals.read(previous.settings)
         else:
-            if precision == "auto":  # Keep to the first choice, whatever hardware resumes the run.
-                first = previous.settings["precision"] if previous else journal.recall("precision")
-                precision = first or "auto"
-            request, precision, counted = _count(request, cluster, journal, precision, batch_size)
-            _write(out, request, journal, precision)
+            totals = _write(out, ledger)
 
-    rows, not_covered, count, found = read_totals(out)
-    survey, seconds = request.survey, round(time.monotonic() - started, 2)
+    survey = ledger.request.survey
     return InferResult(
-        out, count, rows, not_covered, found, len(survey.names), survey.errors, counted, seconds
+        out=out,
+        count=totals.count,
+        rows=totals.rows,
+        rows_not_covered=totals.rows_not_covered,
+        points=totals.points,
+        scenes=len(survey.names),
+        failed=survey.errors,
+        precision=ledger.precision,
+        tiles_counted=ledger.tiles_counted,
+        seconds=round(time.monotonic() - started, 2),
     )
 
 
-def _count(
-    request: Request, cluster: Cluster, journal: Journal, precision: str, batch_size: int | None
-) -> tuple[Request, str, int]:
-    """Get every tile into the journal. Returns the request less its failed scenes."""
-    saved = len(journal)
-    with cluster.connect() as client:
-        chosen = client.submit(resolve_precision, cluster.device, precision, pure=False).result()
-        if precision == "auto":
-            journal.note("precision", chosen)
-        job = Job(
-            model=request.stored.data,
-            tiling=request.tiling,
-            device=cluster.device,
-            precision=chosen,
-            points=request.blend.pet,
-            batch_size=batch_size,
-            spare_threads=cluster.spare_threads,
-        )
-        with dispatching(client, job, cluster.wait_s) as dispatcher:
-            # A scene that fails counts for nothing, so the tiles around it are planned again.
-            while failures := _count_missing(request, dispatcher, journal, chosen):
-                request = replace(request, survey=request.survey.without(failures))
-                for failure in failures:
-                    log.error("%s", failure)
-    return request, chosen, len(journal) - saved
-
-
-def _count_missing(
-    request: Request, dispatcher: Dispatcher, journal: Journal, precision: str
-) -> list[SceneError]:
-    identity = request.identity(precision)
-    failures: dict[str, SceneError] = {}
-
-    def skip(tile: Tile) -> bool:
-        return tile_key(tile, identity) in journal or any(s.name in failures for s in tile.scenes)
-
-    total_px, done_px = sum(tile.box.area for tile in request.tiles() if not skip(tile)), 0
-    with progress("Counting") as report:
-        for tile, outcome in dispatcher.run(request.tiles(), total_px, skip):
-            if isinstance(outcome, SceneError):
-                failures[outcome.scene] = outcome
-            else:
-                journal.add(tile_key(tile, identity), outcome)
-            done_px += tile.box.area
-            report(done_px / total_px, f"{done_px / 1e6:,.0f} of {total_px / 1e6:,.0f} Mpx")
-    return list(failures.values())
-
-
-def _write(out: Path, request: Request, journal: Journal, precision: str) -> None:
-    identity = request.identity(precision)
-    keys = set()
-
-    def results() -> Iterator[tuple[Tile, Tally]]:
-        for tile in request.tiles():
-            keys.add(key := tile_key(tile, identity))
-            if tally := journal.read(key):
-                yield tile, tally
-
-    fields = request.survey.fields
+def _write(out: Path, ledger: Ledger) -> Totals:
+    request, fields = ledger.request, ledger.request.survey.fields
     settings = {
         "countgeo_version": countgeo.__version__,
         "model": str(request.stored.path),
         "fields": str(fields.path) if fields else "",
         **request.settings,
-        "precision": precision,
+        "precision": ledger.precision,
         "tile_size": str(request.tiling.tile_px),
         "working_resolution": str(request.tiling.scale),
         "inputs_sha256": request.inputs_digest(),
     }
-    write_output(out, request.survey, results, request.blend, settings)
-    journal.mark_published(keys)
+    with progress("Writing") as report:
+        steps = count(1)
+
+        def results() -> Iterator[tuple[Tile, Tally]]:
+            for tile, tally in ledger.results():
+                report(next(steps) / (PASSES * len(ledger.keys)), "")
+                if tally:
+                    yield tile, tally
+
+        totals = write_output(out, request.survey, results, request.blend, settings)
+    ledger.journal.mark_published(ledger.keys)
+    return totals

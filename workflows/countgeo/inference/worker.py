@@ -1,11 +1,11 @@
 """What runs on a Dask worker."""
 
+import os
 import threading
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
+from time import sleep
 
 import torch
 from dask.system import CPU_COUNT
@@ -13,7 +13,7 @@ from distributed import Worker, WorkerPlugin, get_worker
 
 import countgeo
 from countgeo.counting import Counter
-from countgeo.errors import ClusterError
+from countgeo.errors import ClusterError, ModelError
 from countgeo_models.hardware import choose_device, choose_precision
 from countgeo_models.model_file import Model
 from countgeo_models.predictor import Predictor
@@ -21,15 +21,28 @@ from countgeo_pipeline import datasets
 from countgeo_pipeline.errors import SceneError
 from countgeo_pipeline.output.journal import pack
 from countgeo_pipeline.plan import Tile, Tiling
-from countgeo_pipeline.sources import is_remote
+from countgeo_pipeline.remote import is_remote
 
-_RETRY_AFTER_S = (0.2, 1.0)
+_RETRY_AFTER_S = (0.5, 3.0)
 _GPU_BATCH_PX = 2**23
 _GPU_TURNS = 2
 """While one thread waits for its results, another can keep the GPU busy."""
 
 Outcome = bytes | SceneError
 """A tile's packed tally, or the error of a scene that cannot be read."""
+
+
+class UnseenError(SceneError):
+    """A scene's file is not there for a worker to read."""
+
+    source: str
+    worker: str
+
+
+@dataclass(frozen=True)
+class Hardware:
+    precision: str
+    is_gpu: bool
 
 
 class Parcel:
@@ -70,17 +83,18 @@ class Job(WorkerPlugin):
     def _counter(self) -> Counter:
         if self.version != countgeo.__version__:
             raise ClusterError(
-                f"A worker has countgeo {countgeo.__version__}, and this run has {self.version}. "
-                "Install the same version on both."
+                f"This run has countgeo {self.version}, and the worker at {get_worker().address} "
+                f"has {countgeo.__version__}. Install the same version on both."
             )
-        device = choose_device(self.device)
+        device = _device(self.device)
         predictor = Predictor(Model.from_bytes(self.model), device, self.precision, self.points)
         turns = self._cores if device.type == "cpu" else _GPU_TURNS
         return Counter(predictor, self.tiling, threading.Semaphore(turns))
 
 
-def resolve_precision(device: str, precision: str) -> str:
-    return choose_precision(precision, choose_device(device))
+def probe(device: str, precision: str) -> Hardware:
+    chosen = _device(device)
+    return Hardware(choose_precision(precision, chosen), chosen.type == "cuda")
 
 
 def count_tiles(parcel: Parcel) -> list[Outcome]:
@@ -97,9 +111,20 @@ def count_tiles(parcel: Parcel) -> list[Outcome]:
         try:
             results += _count_patiently(counter, tiles[start : start + size])
         except SceneError as error:
-            _check_visible(error, tiles)
-            return results + [error] * (len(tiles) - start)
+            return results + [_diagnosed(error, tiles)] * (len(tiles) - start)
+        except (torch.OutOfMemoryError, MemoryError):
+            raise ClusterError(
+                f"The worker at {get_worker().address} ran out of memory. Pass a smaller "
+                "--tile-size."
+            ) from None
     return results
+
+
+def _device(name: str) -> torch.device:
+    try:
+        return choose_device(name)
+    except ModelError as error:
+        raise ClusterError(f"On the worker at {get_worker().address}: {error}") from None
 
 
 def _count_patiently(counter: Counter, tiles: Sequence[Tile]) -> list[bytes]:
@@ -108,14 +133,14 @@ def _count_patiently(counter: Counter, tiles: Sequence[Tile]) -> list[bytes]:
         try:
             return [pack(tally) for tally in counter.count(tiles)]
         except SceneError:
-            time.sleep(pause_s)
+            sleep(pause_s)
     return [pack(tally) for tally in counter.count(tiles)]
 
 
-def _check_visible(error: SceneError, tiles: Sequence[Tile]) -> None:
+def _diagnosed(error: SceneError, tiles: Sequence[Tile]) -> SceneError:
     source = next(s.source for tile in tiles for s in tile.scenes if s.name == error.scene)
-    if not is_remote(source) and not Path(source).parent.exists():
-        raise ClusterError(
-            f"The worker at {get_worker().address} cannot see {source}. Workers need the scenes at "
-            "the same path as this machine, on a shared disk, or at a URL."
-        )
+    if is_remote(source) or os.access(source, os.R_OK):
+        return error
+    unseen = UnseenError(error.scene, error.cause)
+    unseen.source, unseen.worker = source, get_worker().address
+    return unseen
