@@ -12,6 +12,7 @@ import torch
 from dask.system import CPU_COUNT
 from distributed import Client, Nanny, Scheduler, Security, SpecCluster, Worker
 
+from countgeo.errors import ClusterError
 from countgeo_models.hardware import choose_device
 
 SPARE_THREADS = 1
@@ -72,13 +73,18 @@ def start(workers: int | None, device: str) -> Iterator[Client]:
             quiet = {"env": env, "silence_logs": logging.CRITICAL}
             specs[index] = {"cls": Nanny, "options": options | quiet}
     scheduler = {"cls": Scheduler, "options": private | {"port": 0}}
-    with (
-        dask.config.set(PRIVATE_CONFIG),
-        _process_state_kept(),
-        SpecCluster(specs, scheduler, security=security, silence_logs=logging.CRITICAL) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
-        yield client
+    with dask.config.set(PRIVATE_CONFIG), _process_state_kept():
+        try:
+            cluster = SpecCluster(
+                specs, scheduler, security=security, silence_logs=logging.CRITICAL
+            )
+        except RuntimeError as error:
+            raise ClusterError(
+                f"The workers cannot start ({error.__cause__ or error}). Check that TMPDIR has "
+                'room, and that a script calls countgeo under `if __name__ == "__main__":`.'
+            ) from error
+        with cluster, Client(cluster, set_as_default=False) as client:
+            yield client
 
 
 def _visible_gpus() -> list[str]:

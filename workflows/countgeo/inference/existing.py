@@ -1,6 +1,7 @@
 """Joining a Dask cluster that someone else started."""
 
 import json
+import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from distributed import Client
+from distributed.utils import silence_logging_cmgr
 from distributed.versions import VersionMismatchWarning
 
 from countgeo.errors import ClusterError
@@ -29,7 +31,8 @@ def join(scheduler: str, wait_s: float) -> Iterator[Client]:
             f"Cannot reach the scheduler {address} ({error}). Check the address, and for tls:// "
             "the certificates in Dask's configuration."
         ) from error
-    with client:
+    # Dask logs a traceback for what the run goes on to explain, such as a lost scheduler.
+    with silence_logging_cmgr(logging.CRITICAL), client:
         await_workers(client, wait_s, "Start some")
         yield client
 
