@@ -50,14 +50,20 @@ def describe_bands(
     first = indexes[0] - 1
     if "complex" in dataset.dtypes[first]:
         raise InputError("holds complex numbers. Export their magnitude.")
+    if len({dataset.dtypes[index - 1] for index in indexes}) > 1:
+        raise InputError("has bands of different data types. Choose bands of one with --bands.")
     flags = set(dataset.mask_flag_enums[first])
+    # With both flags, no-data is one colour, such as magenta, and GDAL's mask finds it.
+    has_mask = flags != {MaskFlags.nodata} and not flags & {MaskFlags.all_valid, MaskFlags.alpha}
+    if value_range and dataset.dtypes[first] == "uint8" and value_range[1] > FULL_SCALE:
+        value_range = None  # It is meant for the deeper scenes of the same run.
     palette = dataset.colorinterp[first] == ColorInterp.palette
-    stated = value_range or ((0, FULL_SCALE) if palette else _stated_range(dataset, first))
+    stated = (0, FULL_SCALE) if palette else value_range or _stated_range(dataset, first)
     return Bands(
         indexes=indexes,
         alpha=alpha,
-        has_mask=MaskFlags.per_dataset in flags and not flags & {MaskFlags.alpha, MaskFlags.nodata},
-        nodata=dataset.nodatavals[first],
+        has_mask=has_mask,
+        nodata=None if has_mask and MaskFlags.nodata in flags else dataset.nodatavals[first],
         palette=palette,
         dtype=dataset.dtypes[first],
         value_range=stated or ((0, 65535) if dataset.dtypes[first] == "uint16" else None),
@@ -86,7 +92,8 @@ def _is_alpha(dataset: DatasetReader, index: int) -> bool:
     values = np.concatenate(shown) if shown else np.empty(0)
     if not values.size:
         return True
-    return bool(values.max() in (1, 255, 65535) and np.mean(values == values.max()) > 0.5)
+    opaque = values.max()
+    return bool(np.log2(float(opaque) + 1).is_integer() and np.mean(values == opaque) > 0.5)
 
 
 def _colours_first(dataset: DatasetReader, indexes: list[int]) -> list[int]:

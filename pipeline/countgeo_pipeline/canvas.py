@@ -35,10 +35,26 @@ def paint(scenes: Sequence[Scene], grid: Grid, box: Box) -> Canvas:
             continue
         values, valid = read_on_grid(scene, grid, part)
         rows, cols = part.within(box)
-        if index:  # A black collar is often not marked as no-data. It must not hide real ground.
-            valid = valid & (values.any(axis=0) | (owner[rows, cols] == NO_SCENE))
+        if index:
+            valid = valid & (
+                _may_cover(scene, grid, part, values) | (owner[rows, cols] == NO_SCENE)
+            )
         pixels = pixels.astype(np.promote_types(pixels.dtype, values.dtype), copy=False)
         where = True if valid.all() else valid
         np.copyto(pixels[:, rows, cols], values, where=where)
         np.copyto(owner[rows, cols], index, where=where)
     return Canvas(box, pixels, owner)
+
+
+def _may_cover(scene: Scene, grid: Grid, box: Box, values: Pixels) -> Mask:
+    """Which of a scene's pixels may hide those of an earlier one.
+
+    Not black ones, since a black collar is often not marked as no-data. Nor those that it only
+    grazes: they would be lost between two scenes whose pixels are out of step.
+    """
+    mostly_inside = Box(*map(round, grid.footprint(scene).bounds)) & box
+    may_cover = np.zeros(box.shape, dtype=bool)
+    if mostly_inside.area:
+        rows, cols = mostly_inside.within(box)
+        may_cover[rows, cols] = values[:, rows, cols].any(axis=0)
+    return may_cover

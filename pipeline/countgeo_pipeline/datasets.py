@@ -10,25 +10,31 @@ from functools import lru_cache
 import rasterio
 from rasterio._err import CPLE_BaseError
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.session import DummySession
 
 from countgeo_pipeline.errors import SceneError
-from countgeo_pipeline.sources import is_remote, without_secrets
+from countgeo_pipeline.remote import (
+    censor_rasterio_logs,
+    gdal_options,
+    gdal_path,
+    is_remote,
+    without_secrets,
+)
+from countgeo_pipeline.spool import spool_for
 
-_GDAL_OPTIONS = {
-    # GDAL's default is 5% of RAM. This holds three rows of tiles of a striped 18k scene.
-    "GDAL_CACHEMAX": 256 * 2**20,
+CACHE_BYTES = 256 * 2**20
+"""GDAL's default is 5% of RAM. This holds three rows of tiles of a striped 18k scene."""
+
+_GDAL_OPTIONS: dict[str, object] = {
     # Otherwise libjpeg fills the missing part of a truncated file with grey, and only warns.
     "GDAL_ERROR_ON_LIBJPEG_WARNING": True,
     # The whole-image shortcut does not notice that a PNG is truncated.
     "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,
-    "GDAL_HTTP_MAX_RETRY": 4,
-    "GDAL_HTTP_RETRY_DELAY": 0.5,
-    "GDAL_HTTP_CONNECTTIMEOUT": 20,
-    "GDAL_HTTP_TIMEOUT": 300,
 }
 
 # An image with no georeferencing is ordinary input here.
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
+censor_rasterio_logs()
 
 
 @dataclass
@@ -38,19 +44,20 @@ class _Handle:
 
 
 @contextmanager
-def borrow(source: str, name: str, version: str) -> Iterator[rasterio.DatasetReader]:
+def borrow(source: str, name: str, version: str | None) -> Iterator[rasterio.DatasetReader]:
     """Use a raster, one thread at a time. Any failure to read it becomes a `SceneError`.
 
     GDAL caches decoded blocks per open dataset, so one shared handle decodes each block once, where
-    a handle per thread would decode every block under a halo, and every strip, again.
+    a handle per thread would decode every block under a halo, and every strip, again. With no
+    `version`, the file is opened afresh and not kept.
     """
-    handle = _handle(source, version)
-    # Listing a remote folder for side files costs more than asking for the few that matter.
-    listing = {"GDAL_DISABLE_READDIR_ON_OPEN": True} if is_remote(source) else {}
-    with handle.lock, rasterio.Env(**_GDAL_OPTIONS, **listing):
+    handle = _handle(source, version) if version else _Handle()
+    options = _GDAL_OPTIONS | (gdal_options(source) if is_remote(source) else {})
+    # GDAL finds cloud credentials itself. A real session would copy them into rasterio's log.
+    with handle.lock, rasterio.Env(session=DummySession(), GDAL_CACHEMAX=CACHE_BYTES, **options):
         try:
             if handle.dataset is None:
-                handle.dataset = rasterio.open(source)
+                handle.dataset = rasterio.open(gdal_path(source))
             yield handle.dataset
         except (RasterioError, CPLE_BaseError) as error:
             handle.dataset = None
@@ -60,6 +67,7 @@ def borrow(source: str, name: str, version: str) -> Iterator[rasterio.DatasetRea
 def close_all() -> None:
     """Let go of every open raster. Each closes when its last reader has finished."""
     _handle.cache_clear()
+    spool_for.cache_clear()
 
 
 @lru_cache(maxsize=32)
@@ -69,6 +77,9 @@ def _handle(source: str, version: str) -> _Handle:
 
 def _explain(error: BaseException, source: str) -> str:
     detail = without_secrets(str(error.__cause__ or error))
-    if is_remote(source) and "?" in source:  # GDAL also quotes a URL's last part alone.
-        detail = detail.replace(source[source.index("?") :], "")
-    return f"cannot be read as an image ({detail}). Check that the file is whole, or copy it again."
+    fix = (
+        "Check the address, and that its credentials or its signature are still good"
+        if is_remote(source)
+        else "Check that the file is whole, or copy it again"
+    )
+    return f"cannot be read as an image ({detail}). {fix}."

@@ -17,6 +17,7 @@ from countgeo_pipeline.scene import Scene
 from countgeo_pipeline.vectors import Vectors, read_vectors
 
 MAX_FIELDS = 5_000_000
+_DRAW_IN_PIXELS = "pass --scene-crs for a world file, or draw over the plain image in QGIS"
 
 log = logging.getLogger("countgeo")
 
@@ -57,11 +58,12 @@ class Fields:
             footprint = scene.footprint(scene.crs)
             if not shapely.touches(self.near(footprint, scene.crs)[1], footprint).all():
                 return
+        fix = "correct a wrong CRS with --fields-crs" if scenes[0].crs else _DRAW_IN_PIXELS
         raise InputError(
             f"No polygon in {self.path} lies on any scene. They span "
             f"{_span(shapely.total_bounds(self.shapes), self.crs)}, and {scenes[0].name} spans "
             f"{_span(scenes[0].footprint(self.crs).bounds, self.crs if scenes[0].crs else None)}. "
-            "Check that the files belong together, and correct a wrong CRS with --fields-crs."
+            f"Check that the files belong together, and {fix}."
         )
 
 
@@ -72,14 +74,31 @@ def read_fields(
     id_column: str | None = None,
     inset_m: float = 0,
 ) -> Fields:
-    stored = read_vectors(path, layer, "--fields-layer", usual="counts")
+    stored = read_vectors(path, layer, "Choose one with --fields-layer", usual="counts")
+    return _as_fields(path, stored, crs, id_column, inset_m)
+
+
+def read_regions(path: Path, crs: str | None = None) -> Fields:
+    """The polygons inside which labels are complete."""
+    stored = read_vectors(path, None, "Name the one for --regions `regions`", usual="regions")
+    return _as_fields(path, stored, crs, None, 0)
+
+
+def _as_fields(
+    path: Path, stored: Vectors, crs: str | None, id_column: str | None, inset_m: float
+) -> Fields:
     if len(stored.shapes) > MAX_FIELDS:
         raise InputError(f"{path} has more than {MAX_FIELDS:,} fields. Split it.")
     crs = ground.crs_name(crs) if crs else stored.crs
     shapes = ground.repaired(shapely.force_2d(stored.shapes))
+    for row in np.flatnonzero(
+        shapely.get_type_id(shapes) == shapely.GeometryType.GEOMETRYCOLLECTION
+    ):
+        parts = shapely.get_parts(shapes[row])  # They may overlap, or be lines and points.
+        shapes[row] = shapely.union_all(parts[shapely.area(parts) > 0])
     has_area = shapely.area(shapes) > 0
     if not has_area.any():
-        raise InputError(f"{path} holds no polygons.")
+        raise InputError(f"{path} holds no polygons. Draw each field or region as one.")
     if not has_area.all():
         log.warning("%s: %d rows have no area, and get no count.", path, (~has_area).sum())
     shapes[~has_area] = shapely.Polygon()
@@ -113,16 +132,25 @@ def _ids(attributes: pa.Table, id_column: str | None, path: Path) -> pa.Array:
 def _inset(shapes: Shapes, crs: str | None, inset_m: float, path: Path) -> Shapes:
     if crs is None:
         raise InputError(f"--inset is in metres, and {path} has no CRS. Pass --fields-crs.")
-    left, bottom, right, top = shapely.total_bounds(shapes)
-    metres = np.array(ground.metres_per_unit(crs, (left + right) / 2, (bottom + top) / 2))
-    trimmed = shapely.buffer(
-        shapely.transform(shapes, metres.__mul__), -inset_m, join_style="mitre"
-    )
+    trimmed, present = shapes.copy(), np.flatnonzero(~shapely.is_empty(shapes))
+    centres = shapely.get_coordinates(shapely.centroid(shapes[present]))
+    # A unit's length on the ground changes with latitude, so each degree of it is trimmed apart.
+    latitudes = ground.reproject(centres, crs, ground.LON_LAT)[:, 1].round()
+    if not (np.abs(latitudes) <= 90).all():
+        raise InputError(f"{path} has coordinates that {crs[:40]} cannot hold. Pass --fields-crs.")
+    for latitude in np.unique(latitudes):
+        at = latitudes == latitude
+        metres = np.array(ground.metres_per_unit(crs, *centres[at][0]))
+        in_metres = shapely.transform(shapes[present[at]], metres.__mul__)
+        inner = shapely.buffer(in_metres, -inset_m, join_style="mitre")
+        trimmed[present[at]] = shapely.transform(inner, metres.__rtruediv__)
     if shapely.is_empty(trimmed).all():
         raise InputError(
             f"--inset {inset_m:g} leaves nothing of any field in {path}. It is in metres."
         )
-    return ground.repaired(shapely.transform(trimmed, lambda xy: xy / metres))
+    if lost := int(shapely.is_empty(trimmed[present]).sum()):
+        log.warning("--inset leaves nothing of %d fields in %s. They get no count.", lost, path)
+    return ground.repaired(trimmed)
 
 
 def _span(bounds: tuple[float, ...], crs: str | None) -> str:

@@ -26,7 +26,7 @@ def crs_name(crs: str) -> str:
     try:
         parsed = CRS.from_user_input(crs).to_2d()
     except CRSError as error:
-        raise InputError(f"{crs!r} is not a CRS. Give one such as EPSG:32612.") from error
+        raise InputError(f"{crs[:60]!r} is not a CRS. Give one such as EPSG:32612.") from error
     authority = parsed.to_authority(min_confidence=90)
     return ":".join(authority) if authority else parsed.to_wkt()
 
@@ -34,6 +34,12 @@ def crs_name(crs: str) -> str:
 def is_on_earth(crs: str) -> bool:
     """False for a local engineering CRS, which nothing can be reprojected to or from."""
     return _parse(crs).geodetic_crs is not None
+
+
+def crs_around(crs: str, x: float, y: float) -> str:
+    """A CRS for the whole Earth whose only seam is on the far side from a place."""
+    lon, lat = reproject(np.array([[x, y]]), crs, LON_LAT)[0]
+    return f"+proj=laea +lon_0={lon:.0f} +lat_0={lat:.0f} +datum=WGS84 +type=crs"
 
 
 def metres_per_unit(crs: str, x: float, y: float) -> tuple[float, float]:

@@ -1,18 +1,18 @@
 """Deciding which scenes form one mosaic, and which are repeat flights."""
 
+import os
 import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import shapely
 
+from countgeo_pipeline import ground
 from countgeo_pipeline.arrays import Ints
 from countgeo_pipeline.errors import InputError
-from countgeo_pipeline.ground import LON_LAT
 from countgeo_pipeline.scene import Scene
 
 Overlap = Literal["once", "separate"]
@@ -27,7 +27,10 @@ class Mosaic:
     @cached_property
     def crs(self) -> str | None:
         """A CRS that holds every scene."""
-        return self.scenes[0].crs if len({s.crs for s in self.scenes}) == 1 else LON_LAT
+        first = self.scenes[0]
+        if first.crs is None or all(scene.crs == first.crs for scene in self.scenes):
+            return first.crs
+        return ground.crs_around(first.crs, *first.transform @ (0, 0))
 
     @cached_property
     def footprints(self) -> shapely.STRtree:
@@ -76,7 +79,7 @@ class Grouping:
         if self.pattern is None:
             return scene if self.column else ""
         if self.pattern == "folder":
-            return str(Path(scene).parent)
+            return os.path.dirname(scene) or "."  # noqa: PTH120 (Path would spoil a URL)
         try:
             found = re.search(self.pattern, scene)
         except re.error as error:

@@ -9,43 +9,33 @@ from rasterio.windows import Window
 
 from countgeo_pipeline.arrays import Floats, Mask, Pixels
 from countgeo_pipeline.bands import FULL_SCALE, Bands, sample_windows
-from countgeo_pipeline.datasets import borrow
+from countgeo_pipeline.datasets import CACHE_BYTES, borrow
 from countgeo_pipeline.grid import Box
 from countgeo_pipeline.scene import Scene
+from countgeo_pipeline.spool import spool_for
+
+PLAUSIBLE = (-FULL_SCALE, 4 * FULL_SCALE)
+"""Scaled values beyond these are no measurements, but fill such as -9999 that nobody marked."""
 
 
-def read_window(scene: Scene, box: Box) -> tuple[Pixels, Mask]:
-    """The pixels in a box inside the scene, as uint8 or float32, and which of them are valid."""
-    bands = scene.bands
-    window = Window(box.left, box.top, *box.shape[::-1])
-    valid = np.ones(box.shape, dtype=bool)
-    with borrow(scene.source, scene.name, scene.version) as dataset:
-        pixels = dataset.read(bands.indexes, window=window)
-        if bands.alpha:
-            valid &= dataset.read(bands.alpha, window=window) > 0
-        if bands.has_mask:
-            valid &= dataset.read_masks(bands.indexes[0], window=window) > 0
-        colours = _palette(dataset, bands) if bands.palette else None
-    if bands.nodata is not None:  # One band at the no-data value is only a dark or bright pixel.
-        valid &= (pixels != bands.nodata).any(axis=0)
-    if colours is not None:
-        pixels, opacity = np.split(colours[:, pixels[0]], [3])
-        valid &= opacity[0] > 0
-    if pixels.dtype == np.uint8 and bands.value_range == (0, FULL_SCALE):
-        return pixels, valid
-    if pixels.dtype.kind == "f":
-        valid &= np.isfinite(pixels).all(axis=0)
-    scaled = np.where(valid, pixels, 0).astype(np.float32)
-    if bands.value_range:
-        black, white = bands.value_range
-        scaled -= black
-        scaled /= (white - black) / FULL_SCALE
-    return scaled, valid
+def read_window(scene: Scene, box: Box, tile_rows: int = 0) -> tuple[Pixels, Mask]:
+    """The pixels in a box inside the scene, as uint8 or float32, and which of them are valid.
+
+    `tile_rows` is the height of the tile that the box is part of, where it is only a part.
+    """
+    # Threads work in two rows of tiles at once.
+    fits_cache = 2 * max(box.shape[0], tile_rows) * scene.row_bytes <= CACHE_BYTES
+    pixels, valid = _stored(scene, box) if fits_cache else _spooled(scene, box)
+    pixels = _scaled(pixels, valid, scene.bands)
+    if pixels.dtype != np.uint8 and scene.bands.value_range:
+        valid &= (pixels.min(axis=0) >= PLAUSIBLE[0]) & (pixels.max(axis=0) <= PLAUSIBLE[1])
+        pixels[:, ~valid] = 0
+    return pixels, valid
 
 
 def sample_values(scene: Scene, windows: int = 12) -> Floats:
-    """Valid pixels from a few places in the scene -> (bands, n)."""
-    samples = (pixels[:, valid] for pixels, valid in _samples(scene))
+    """Scaled values, plausible or not, from a few places with data in the scene -> (bands, n)."""
+    samples = (_scaled(pixels, valid, scene.bands)[:, valid] for pixels, valid in _samples(scene))
     found = list(islice(filter(np.any, samples), windows))
     return np.hstack([np.empty((scene.bands.count, 0)), *found])
 
@@ -57,9 +47,53 @@ def valid_share(scene: Scene) -> float:
 
 def _samples(scene: Scene) -> Iterator[tuple[Pixels, Mask]]:
     for w in sample_windows(scene.width, scene.height):
-        yield read_window(
-            scene, Box(w.col_off, w.row_off, w.col_off + w.width, w.row_off + w.height)
-        )
+        yield _stored(scene, Box(w.col_off, w.row_off, w.col_off + w.width, w.row_off + w.height))
+
+
+def _stored(scene: Scene, box: Box) -> tuple[Pixels, Mask]:
+    """Values as the file holds them, or a palette's colours, and which it marks as valid."""
+    bands = scene.bands
+    window = Window(box.left, box.top, *box.shape[::-1])
+    valid = np.ones(box.shape, dtype=bool)
+    with borrow(scene.source, scene.name, scene.version) as dataset:
+        pixels = dataset.read(bands.indexes, window=window)
+        if bands.alpha:
+            valid &= dataset.read(bands.alpha, window=window) > 0
+        if bands.has_mask:
+            valid &= dataset.read_masks(bands.indexes[0], window=window) > 0
+        colours = _palette(dataset, bands) if bands.palette else None
+    if bands.nodata is not None:
+        # One band at 0 or 255 is only a dark or bright pixel. One at -9999 was not measured.
+        is_fill = bands.nodata < 0 or bands.nodata > np.iinfo(np.uint16).max
+        valid &= (np.all if is_fill else np.any)(pixels != bands.nodata, axis=0)
+    if pixels.dtype.kind == "f":
+        valid &= np.isfinite(pixels).all(axis=0)
+    if colours is not None:
+        pixels, opacity = np.split(colours[:, pixels[0]], [3])
+        valid &= opacity[0] > 0
+    return pixels, valid
+
+
+def _spooled(scene: Scene, box: Box) -> tuple[Pixels, Mask]:
+    def decode(top: int, bottom: int) -> Pixels:
+        pixels, valid = _stored(scene, Box(0, top, scene.width, min(bottom, scene.height)))
+        return np.concatenate([pixels, valid[None]])
+
+    rows, cols = slice(box.top, box.bottom), slice(box.left, box.right)
+    planes = spool_for(scene, scene.width).read(rows, cols, decode)
+    return planes[:-1], planes[-1] > 0
+
+
+def _scaled(pixels: Pixels, valid: Mask, bands: Bands) -> Pixels:
+    if pixels.dtype == np.uint8 and bands.value_range == (0, FULL_SCALE):
+        return pixels
+    with np.errstate(over="ignore"):  # Fill may be the largest float there is.
+        scaled = np.where(valid, pixels, 0).astype(np.float32)
+        if bands.value_range:
+            black, white = bands.value_range
+            scaled -= black
+            scaled /= (white - black) / FULL_SCALE
+    return scaled
 
 
 def _palette(dataset: DatasetReader, bands: Bands) -> Pixels:

@@ -8,16 +8,17 @@ import math
 
 import numpy as np
 from affine import Affine
-from rasterio import warp
 from scipy import sparse
 
-from countgeo_pipeline.arrays import Floats, Mask, Pixels
+from countgeo_pipeline.arrays import Floats, Ints, Mask, Pixels
 from countgeo_pipeline.grid import Box, Grid
 from countgeo_pipeline.reader import read_window
 from countgeo_pipeline.scene import Scene
 
 _MAX_READ_PX = 2**22
 """A scene far finer than the grid is read in parts of this size, to keep memory bounded."""
+_EXACT_EVERY_PX = 32
+"""Between points this far apart, one projection is straight in another."""
 
 
 def read_on_grid(scene: Scene, grid: Grid, box: Box) -> tuple[Pixels, Mask]:
@@ -32,20 +33,25 @@ def read_on_grid(scene: Scene, grid: Grid, box: Box) -> tuple[Pixels, Mask]:
         down, across = round(to_scene.e), round(to_scene.a)
         return pixels[:, ::down, ::across], valid[::down, ::across]
 
-    cols = _weights(to_scene.a, to_scene.c, box.left, box.right, scene.width)
-    rows = _weights(to_scene.e, to_scene.f, box.top, box.bottom, scene.height)
-    step = math.ceil(box.shape[0] / math.ceil(under.area / _MAX_READ_PX))
-    parts = [_average(scene, rows[at : at + step], cols) for at in range(0, box.shape[0], step)]
+    col, row = ~to_scene @ (0, 0)
+    cols = _weights(to_scene.a, col, box.left, box.right, scene.width)
+    rows = _weights(to_scene.e, row, box.top, box.bottom, scene.height)
+    step = math.ceil(box.shape[0] / math.ceil(max(under.area, 1) / _MAX_READ_PX))
+    parts = [
+        _average(scene, rows[at : at + step], cols, under.shape[0])
+        for at in range(0, box.shape[0], step)
+    ]
     return np.concatenate([p for p, _ in parts], axis=1), np.concatenate([v for _, v in parts])
 
 
-def _weights(step: float, offset: float, start: int, stop: int, size: int) -> sparse.csr_array:
+def _weights(step: float, origin: float, start: int, stop: int, size: int) -> sparse.csr_array:
     """Along one axis, the share of each working pixel that each scene pixel fills.
 
-    A working pixel spans at least one scene pixel, which makes enlarging bilinear.
+    The scene starts at `origin` on the grid. A working pixel spans at least one scene pixel,
+    which makes enlarging bilinear.
     """
     span = max(abs(step), 1)
-    low = ((np.arange(start, stop) + 0.5) * step + offset - span / 2)[:, None]
+    low = ((np.arange(start, stop) + 0.5 - origin) * step - span / 2)[:, None]
     index = np.floor(low).astype(np.int64) + np.arange(math.ceil(span) + 1)
     overlap = np.minimum(index + 1, low + span) - np.maximum(index, low)
     kept = (overlap > 1e-6) & (index >= 0) & (index < size)
@@ -54,12 +60,14 @@ def _weights(step: float, offset: float, start: int, stop: int, size: int) -> sp
     return sparse.csr_array((shares.astype(np.float32), at), shape=(stop - start, size))
 
 
-def _average(scene: Scene, rows: sparse.csr_array, cols: sparse.csr_array) -> tuple[Pixels, Mask]:
+def _average(
+    scene: Scene, rows: sparse.csr_array, cols: sparse.csr_array, tile_rows: int
+) -> tuple[Pixels, Mask]:
     (top, bottom), (left, right) = (
         (int(w.indices.min()), int(w.indices.max()) + 1) for w in (rows, cols)
     )
     rows, cols = rows[:, top:bottom], cols[:, left:right]
-    pixels, valid = read_window(scene, Box(left, top, right, bottom))
+    pixels, valid = read_window(scene, Box(left, top, right, bottom), tile_rows)
 
     def average(plane: Pixels) -> Floats:
         return np.asarray(cols @ (rows @ plane.astype(np.float32, copy=False)).T).T
@@ -76,20 +84,40 @@ def _average(scene: Scene, rows: sparse.csr_array, cols: sparse.csr_array) -> tu
 
 def _warp(scene: Scene, grid: Grid, box: Box) -> tuple[Pixels, Mask]:
     """A neighbour in another CRS or at another angle. It is counted on its own grid, not here."""
-    corners = np.array(box.outline.segmentize(64).exterior.coords)
-    in_scene = grid.to_scene(corners, scene)
-    under = Box.around(*in_scene.min(axis=0), *in_scene.max(axis=0)).grown(2)
-    under &= Box(0, 0, scene.width, scene.height)
-    pixels, valid = read_window(scene, under if under.area else Box(0, 0, 1, 1))
-    stack = np.concatenate([pixels, valid[None].astype(pixels.dtype)])
-    warped = np.zeros((len(stack), *box.shape), dtype=stack.dtype)
-    if under.area:
-        warp.reproject(
-            stack,
-            warped,
-            src_transform=scene.transform @ Affine.translation(under.left, under.top),
-            src_crs=scene.crs,
-            dst_transform=grid.transform @ Affine.translation(box.left, box.top),
-            dst_crs=grid.crs,
-        )
-    return warped[:-1], warped[-1] > 0
+    # It is first averaged along its own axes, so that a much finer one is never held whole.
+    centre = np.array([[scene.width / 2, scene.height / 2]])
+    steps = np.diff(grid.from_scene(centre + np.array([[0, 0], [1, 0], [1, 1]]), scene), axis=0)
+    reduction = np.maximum(np.round(1 / np.hypot(*steps.T)), 1)
+    own = Grid(scene.crs, scene.transform @ Affine.scale(*reduction))
+
+    cols, rows = _centres_in_scene(scene, grid, box)
+    valid = (cols >= 0) & (cols < scene.width) & (rows >= 0) & (rows < scene.height)
+    pixels = np.zeros((scene.bands.count, *box.shape), dtype=np.uint8)
+    if valid.any():
+        col: Ints = (cols[valid] / reduction[0]).astype(np.intp)
+        row: Ints = (rows[valid] / reduction[1]).astype(np.intp)
+        under = Box(int(col.min()), int(row.min()), int(col.max()) + 1, int(row.max()) + 1)
+        values, has_data = read_on_grid(scene, own, under)
+        pixels = pixels.astype(values.dtype)
+        pixels[:, valid] = values[:, row - under.top, col - under.left]
+        valid[valid.copy()] = has_data[row - under.top, col - under.left]
+    return pixels, valid
+
+
+def _centres_in_scene(scene: Scene, grid: Grid, box: Box) -> tuple[Floats, Floats]:
+    """The col and row in the scene of every pixel's centre, each as (rows, cols).
+
+    GDAL's warper interpolates between points that depend on the window. These lie on a lattice of
+    the grid, so every tile gets the same answer.
+    """
+    knots = box.snapped(_EXACT_EVERY_PX)
+    along = [np.arange(low, high + 1, _EXACT_EVERY_PX) for low, high in (knots[::2], knots[1::2])]
+    lattice = np.stack(np.meshgrid(*along), axis=-1)
+    exact = grid.to_scene(lattice.reshape(-1, 2), scene).reshape(lattice.shape)
+    # Each knot acts as the centre of a large pixel, and enlarging is bilinear.
+    across, down = (
+        _weights(1 / _EXACT_EVERY_PX, at[0] - _EXACT_EVERY_PX / 2, *span, len(at))
+        for at, span in zip(along, (box[::2], box[1::2]), strict=True)
+    )
+    cols, rows = ((across @ (down @ plane).T).T for plane in np.moveaxis(exact, -1, 0))
+    return cols, rows

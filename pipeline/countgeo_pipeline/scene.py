@@ -17,12 +17,9 @@ from countgeo_pipeline.arrays import Floats, Mask, Shapes
 from countgeo_pipeline.bands import Bands, describe_bands
 from countgeo_pipeline.datasets import borrow
 from countgeo_pipeline.errors import InputError, SceneError
-from countgeo_pipeline.sources import is_remote, without_secrets
+from countgeo_pipeline.integrity import check_size, check_whole, pixel_bytes
+from countgeo_pipeline.remote import is_remote, shown
 
-MAX_SIDE_PX = 1_000_000
-MAX_PIXELS = 100 * 10**9
-MAX_BLOCK_PX = 10**9
-MAX_BANDS = 512
 _AS_IN_QGIS = Affine.scale(1, -1)
 """QGIS draws an image with no georeferencing below the x axis."""
 
@@ -37,7 +34,7 @@ class SceneOptions:
     crs: str | None = None
 
     def __post_init__(self) -> None:
-        if self.value_range and not self.value_range[0] < self.value_range[1]:
+        if self.value_range and not 0 < np.diff(self.value_range).sum() < math.inf:
             raise InputError("--value-range takes the value of black, then that of white: 0 4095.")
         if self.resolution_m is not None and not 0 < self.resolution_m < math.inf:
             raise InputError("--resolution is the size of a pixel in metres, such as 0.15.")
@@ -60,9 +57,13 @@ class Scene:
     pixel_m: tuple[float, float] | None
     """A pixel's width and height on the ground, where they are known."""
     bands: Bands
-    striped: bool
-    """Whether reading any window decodes whole rows."""
+    row_bytes: int
+    """The size of a decoded row, where reading any window decodes whole rows. Otherwise 0."""
     date: str | None
+
+    @property
+    def striped(self) -> bool:
+        return self.row_bytes > 0
 
     @property
     def resolution_m(self) -> float | None:
@@ -104,32 +105,31 @@ class Scene:
 def open_scene(source: str, options: SceneOptions | None = None) -> Scene:
     """Read an image's header, or raise a `SceneError`."""
     options = options or SceneOptions()
-    name = without_secrets(source) if is_remote(source) else source
-    if is_remote(source):
-        version = uuid.uuid4().hex  # Nothing says that it is unchanged, so nothing is reused.
-    elif Path(source).is_file():
+    name = shown(source)
+    if not is_remote(source):
+        if not Path(source).is_file():
+            raise SceneError(name, "does not exist. Check the path.")
         source = str(Path(source).absolute())
-        version = _version([source])
-    else:
-        raise SceneError(name, "does not exist. Check the path.")
-    with borrow(source, name, version) as dataset:
+    with borrow(source, name, None) as dataset:
         try:
-            _check_size(dataset)
+            check_size(dataset)
+            bands = describe_bands(dataset, options.bands, options.value_range)
+            if not is_remote(source):
+                check_whole(dataset, Path(source))
             transform, crs = _georeferencing(dataset, options.crs)
             given_m = (options.resolution_m,) * 2 if options.resolution_m else None
-            if not is_remote(source):  # Masks, world files and a VRT's sources count too.
-                version = _version(dataset.files)
+            striped = dataset.block_shapes[0][1] == dataset.width
             return Scene(
                 name=name,
                 source=source,
-                version=version,
+                version=_version([source] if is_remote(source) else dataset.files),
                 width=dataset.width,
                 height=dataset.height,
                 transform=transform,
                 crs=crs,
                 pixel_m=_pixel_m(dataset, crs) if crs else given_m,
-                bands=describe_bands(dataset, options.bands, options.value_range),
-                striped=dataset.block_shapes[0][1] == dataset.width,
+                bands=bands,
+                row_bytes=dataset.width * pixel_bytes(dataset) if striped else 0,
                 date=_date(dataset, name),
             )
         except InputError as error:
@@ -137,20 +137,9 @@ def open_scene(source: str, options: SceneOptions | None = None) -> Scene:
 
 
 def _version(files: Sequence[str]) -> str:
-    states = [Path(file).stat() if Path(file).exists() else None for file in files]
+    """Masks, world files and a VRT's sources count too. Nothing says that a URL is unchanged."""
+    states = [None if is_remote(f) or not Path(f).exists() else Path(f).stat() for f in files]
     return " ".join(f"{s.st_size}@{s.st_mtime_ns}" if s else uuid.uuid4().hex for s in states)
-
-
-def _check_size(dataset: DatasetReader) -> None:
-    width, height = dataset.width, dataset.height
-    if max(width, height) > MAX_SIDE_PX or width * height > MAX_PIXELS or dataset.count > MAX_BANDS:
-        raise InputError(
-            f"claims {width:,} x {height:,} pixels in {dataset.count} bands. The limits are "
-            f"{MAX_SIDE_PX:,} a side, {MAX_PIXELS:,} in all and {MAX_BANDS} bands: "
-            "cut it up, or check that its header is not damaged."
-        )
-    if any(math.prod(shape) > MAX_BLOCK_PX for shape in dataset.block_shapes):
-        raise InputError("is stored as one huge block. Save it again as a tiled GeoTIFF.")
 
 
 def _georeferencing(dataset: DatasetReader, given_crs: str | None) -> tuple[Affine, str | None]:
@@ -159,9 +148,16 @@ def _georeferencing(dataset: DatasetReader, given_crs: str | None) -> tuple[Affi
         return _AS_IN_QGIS, None
     if transform.is_degenerate or not np.isfinite(transform[:6]).all():
         raise InputError("has a broken geotransform. Georeference it again.")
-    stated = dataset.crs.to_wkt() if dataset.crs else given_crs
+    stated = dataset.crs.to_wkt() if dataset.crs else given_crs or _prj_beside(dataset)
     crs = ground.crs_name(stated) if stated else None
     return transform, crs if crs and ground.is_on_earth(crs) else None
+
+
+def _prj_beside(dataset: DatasetReader) -> str | None:
+    """Survey programs write a .prj beside a world file, and GDAL's image drivers pass it by."""
+    prj = Path(dataset.name).with_suffix(".prj")
+    is_there = not is_remote(dataset.name) and prj.is_file()
+    return prj.read_text(errors="replace") if is_there else None
 
 
 def _pixel_m(dataset: DatasetReader, crs: str) -> tuple[float, float]:

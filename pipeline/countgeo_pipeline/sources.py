@@ -4,9 +4,12 @@ import glob
 import os
 import re
 from collections.abc import Iterable
+from itertools import pairwise
 from pathlib import Path
 
 from countgeo_pipeline.errors import InputError
+from countgeo_pipeline.remote import is_remote as is_remote
+from countgeo_pipeline.remote import shown
 
 Sources = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -26,23 +29,20 @@ def find_images(sources: Sources) -> list[str]:
                 found.setdefault(path if is_remote(path) else os.path.realpath(path), path)
     if not found:
         raise InputError("No images were given. Pass files, folders, globs or URLs.")
-    return sorted(found.values())
+    images = sorted(found.values(), key=shown)
+    for first, second in pairwise(map(shown, images)):
+        if first == second:
+            raise InputError(
+                f"{first} is given twice, with different queries or passwords. A URL is known by "
+                "its path, so give each scene a path of its own."
+            )
+    return images
 
 
 def as_list(sources: Sources) -> list[str]:
     return [
         os.fspath(s) for s in ([sources] if isinstance(sources, str | os.PathLike) else sources)
     ]
-
-
-def is_remote(source: str) -> bool:
-    return "://" in source or source.startswith("/vsi")
-
-
-def without_secrets(text: str) -> str:
-    """Strip the password and the query, where a signed URL keeps its token, from every URL."""
-    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
-    return re.sub(r"(://[^\s?]*)\?[^\s'\"]*", r"\1", text)
 
 
 def files_under(folder: Path) -> list[Path]:

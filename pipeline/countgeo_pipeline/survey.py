@@ -1,6 +1,6 @@
 """A survey: the scenes and fields of one run, checked against each other."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
@@ -88,7 +88,7 @@ def no_usable_scene(failures: list[SceneError]) -> InputError:
     return InputError(f"None of the {len(failures)} scenes can be used.{list_failures(failures)}")
 
 
-def list_failures(failures: list[SceneError]) -> str:
+def list_failures(failures: Sequence[InputError]) -> str:
     more = [f"And {len(failures) - 3} more."] if len(failures) > 3 else []
     return "\n  ".join(["", *map(str, failures[:3]), *more])
 

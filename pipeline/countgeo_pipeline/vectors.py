@@ -1,6 +1,9 @@
 """Reading a vector file, whatever its format, with its attributes exactly as stored."""
 
+import json
+import zipfile
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +15,10 @@ from pyogrio.errors import DataLayerError, DataSourceError
 from countgeo_pipeline import ground
 from countgeo_pipeline.arrays import Shapes
 from countgeo_pipeline.errors import InputError
+from countgeo_pipeline.remote import shown
 
 MAX_FEATURES = 20_000_000
+_KML_STYLING = ("altitudeMode", "tessellate", "extrude", "visibility", "drawOrder", "icon")
 
 
 @dataclass(frozen=True)
@@ -24,10 +29,10 @@ class Vectors:
     crs: str | None
 
 
-def read_vectors(path: Path, layer: str | None, layer_option: str, usual: str = "") -> Vectors:
+def read_vectors(path: Path, layer: str | None, how_to_choose: str, usual: str = "") -> Vectors:
     """Read the layer named, else the only one, else the `usual` one."""
     if not path.exists():
-        raise InputError(f"{path} does not exist. Check the path.")
+        raise InputError(f"{shown(str(path))} does not exist. Give the path of a local file.")
     try:
         if path.suffix.lower() in (".parquet", ".geoparquet"):
             return _read_parquet(path)
@@ -35,30 +40,58 @@ def read_vectors(path: Path, layer: str | None, layer_option: str, usual: str = 
         names = [name for name, geometry_type in pyogrio.list_layers(source) if geometry_type]
         chosen = layer or (names[0] if len(names) == 1 else usual)
         if not names:
-            raise InputError(f"{path} holds no geometry.")
+            raise InputError(f"{path} holds no geometry. Export it from a GIS as a GeoPackage.")
         if chosen not in names:
-            raise InputError(
-                f"{path} has the layers {', '.join(names)}. Choose one with {layer_option}."
-            )
-        if pyogrio.read_info(source, layer=chosen)["features"] > MAX_FEATURES:
-            raise InputError(f"{path} has more than {MAX_FEATURES:,} features. Split it.")
-        meta, table = pyogrio.read_arrow(source, layer=chosen)
-        geometry = meta["geometry_name"] or "wkb_geometry"
-        wkb = np.array(table[geometry].to_pylist(), dtype=object)
-        shapes = shapely.from_wkb(wkb, on_invalid="fix")
+            raise InputError(f"{path} has the layers {', '.join(names)}. {how_to_choose}.")
+        return _read_layer(path, source, chosen)
     except InputError:
         raise
     except (DataSourceError, DataLayerError, OSError, ValueError, NotImplementedError) as error:
         raise InputError(
             f"{path} cannot be read as a vector file ({error}). Export it again as a GeoPackage."
         ) from error
-    return Vectors(shapes, table.drop_columns(geometry), _crs(meta["crs"]))
+
+
+def _read_layer(path: Path, source: str, layer: str) -> Vectors:
+    about = pyogrio.read_info(source, layer=layer)
+    if about["features"] > MAX_FEATURES:
+        raise InputError(f"{path} has more than {MAX_FEATURES:,} features. Split it.")
+    if path.suffix.lower() == ".shp":
+        _check_shapefile_length(path)
+    # Arrow keeps integers that have blanks. The other reader turns curves into straight edges.
+    _, keys, wkb, _ = pyogrio.raw.read(source, layer=layer, columns=[], return_fids=True)
+    as_text = {"DATE_AS_STRING": "YES"} if about["driver"] == "GeoJSON" else {}
+    attributes = pyogrio.read_arrow(source, layer=layer, read_geometry=False, **as_text)[1]
+    try:
+        attributes.validate(full=True)
+    except ValueError:
+        raise InputError(
+            f"{path} holds text that is not UTF-8. Save it as UTF-8 or, for a shapefile, name its "
+            "encoding in a .cpg file beside it, such as CP1252."
+        ) from None
+    if attributes.num_columns and attributes.num_rows != len(wkb):
+        raise OSError("it has more shapes than rows of attributes")
+    if "KML" in about["driver"]:
+        attributes = attributes.drop_columns(
+            [name for name in _KML_STYLING if name in attributes.column_names]
+        )
+    key = about["fid_column"]
+    is_row_number = key == "fid" and np.array_equal(keys, np.arange(len(keys)) + 1)
+    if key and key not in attributes.column_names and not is_row_number:
+        attributes = attributes.add_column(0, key, pa.array(keys))  # A GIS shows it as a column.
+    return Vectors(shapely.from_wkb(wkb, on_invalid="fix"), attributes, _crs(about["crs"]))
+
+
+def _check_shapefile_length(path: Path) -> None:
+    """GDAL gives the rows that were cut off as rows with no geometry."""
+    with path.open("rb") as file:
+        stated_words = int.from_bytes(file.read(28)[24:], "big")
+    if path.stat().st_size < 2 * stated_words:
+        raise OSError("it is cut short")
 
 
 def _inside_zip(path: Path) -> str:
     """GDAL looks only at the top of an archive, and people zip the folder."""
-    import zipfile
-
     if not zipfile.is_zipfile(path):
         raise OSError("it is not a whole zip archive")
     with zipfile.ZipFile(path) as archive:
@@ -72,9 +105,30 @@ def _read_parquet(path: Path) -> Vectors:
     from pyarrow import parquet
 
     frame = geopandas.read_parquet(path)
-    attributes = parquet.read_table(path).drop_columns(frame.geometry.name)
+    table = parquet.read_table(path)
+    # GeoPandas leaves out the boxes that serve as a spatial index.
+    names = set(frame.reset_index()) - set(frame.select_dtypes("geometry"))
+    attributes = {name: _storable(table[name]) for name in table.column_names if name in names}
+    no_columns = table.select([]).replace_schema_metadata()
     crs = _crs(frame.crs.to_wkt() if frame.crs else None)
-    return Vectors(frame.geometry.to_numpy(), attributes.replace_schema_metadata(), crs)
+    return Vectors(
+        frame.geometry.to_numpy(), pa.table(attributes) if attributes else no_columns, crs
+    )
+
+
+def _storable(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Parquet has types that a GeoPackage lacks. Such values are kept as text."""
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        return _storable(column.cast(kind.value_type))
+    if pa.types.is_nested(kind):
+        as_text = partial(json.dumps, default=str, ensure_ascii=False)
+    elif pa.types.is_null(kind) or pa.types.is_duration(kind) or pa.types.is_time(kind):
+        as_text = partial(str)
+    else:
+        return column
+    texts = [None if value is None else as_text(value) for value in column.to_pylist()]
+    return pa.chunked_array([texts], pa.string())
 
 
 def _crs(stated: str | None) -> str | None:

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TypedDict
 
 from countgeo.errors import InputError
-from countgeo.suitability import suited, working_scale
+from countgeo.suitability import check_range, suited, working_scale
 from countgeo_models.card import Imagery
 from countgeo_pipeline.errors import SceneError
-from countgeo_pipeline.fields import Fields, read_fields
+from countgeo_pipeline.fields import Fields, read_fields, read_regions
 from countgeo_pipeline.grid import Scale
 from countgeo_pipeline.labels.completeness import Unlabelled
 from countgeo_pipeline.labels.labelled import Labelled
@@ -112,11 +112,13 @@ class Inputs:
         return self.label(scenes, labels)
 
     def label(self, scenes: list[Scene], labels: PathLike | None) -> list[Labelled]:
+        for scene in scenes:
+            check_range(scene)
         if self.count_column and (fields := self.open_fields()):
             if labels:
                 raise InputError("--count-column and --labels both give labels. Pass one.")
             return load_field_counts(scenes, fields, self.count_column)
-        regions = read_fields(Path(self.regions), crs=self.fields_crs) if self.regions else None
+        regions = read_regions(Path(self.regions), self.fields_crs) if self.regions else None
         classes = [self.classes] if isinstance(self.classes, str) else self.classes
         options = LabelOptions(
             regions, self.unlabelled, classes, self.labels_crs, self.labels_layer

@@ -1,8 +1,9 @@
 """The `inspect` function: the checks of `infer` and `train`, going on past each fault."""
 
+import logging
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Unpack
 
@@ -32,6 +33,7 @@ class Inspection:
     labels: list[str] = field(default_factory=list)
     model: list[str] = field(default_factory=list)
     job: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
     @contextmanager
@@ -41,6 +43,21 @@ class Inspection:
         except (InputError, ModelError) as error:
             if not any(problem in str(error) for problem in self.problems):
                 self.problems.append(str(error))
+
+    @contextmanager
+    def noting_warnings(self) -> Iterator[None]:
+        def note(record: logging.LogRecord) -> bool:
+            is_warning = record.levelno == logging.WARNING
+            if is_warning and record.getMessage() not in self.warnings:
+                self.warnings.append(record.getMessage())
+            return not is_warning
+
+        log = logging.getLogger("countgeo")
+        log.addFilter(note)
+        try:
+            yield
+        finally:
+            log.removeFilter(note)
 
 
 def inspect(
@@ -56,46 +73,57 @@ def inspect(
 
     The arguments are the options of `countgeo inspect`.
     """
-    found, inputs = Inspection(), Inputs(**reading)
-    scenes, stored, fields = as_list(scenes), None, None
-    by_name: dict[str, Scene] = {}
-    if model or model_path(None).is_file() or not (scenes or inputs.fields):
+    found, inputs, sources = Inspection(), Inputs(**reading), as_list(scenes)
+    has_labels = bool(labels or inputs.count_column or inputs.regions or inputs.unlabelled)
+    stored = fields = None
+    with found.noting_warnings(), ExitStack() as stack:
+        stack.callback(datasets.close_all)
+        # Labels are for training, which has no use for a model that happens to lie about.
+        usual_model = model_path(None).is_file() or not (sources or inputs.fields)
+        if model or (usual_model and not has_labels):
+            with found.checking():
+                stored = open_model(model)
+                found.model = _describe_model(stored)
         with found.checking():
-            stored = open_model(model)
-            found.model = _describe_model(stored)
-    with found.checking():
-        if fields := inputs.open_fields():
-            found.fields = _describe_fields(fields)
-    for source in scenes:
+            if fields := inputs.open_fields():
+                found.fields = _describe_fields(fields)
+        if has_labels and not sources:
+            found.problems.append("Labels are checked against their images. Give those too.")
+        if not (opened := _open_scenes(found, inputs, sources)):
+            return found
+
+        if fields:
+            with found.checking():
+                fields.check_against(opened)
+        if has_labels:
+            with found.checking():
+                found.labels = _describe_labels(inputs.label(opened, labels))
+        else:
+            with found.checking():
+                Grouping.choose(opened, overlap, group_by)
+        if stored:
+            with found.checking():
+                imagery = stored.model.card.imagery
+                scale = working_scale(imagery, opened, inputs.resolution)
+                _, unsuited = open_each(opened, lambda scene: suited(scene, imagery, scale))
+                found.problems += map(str, unsuited)
+        if stored and not has_labels:
+            with found.checking():
+                request = Request.check(sources, stored, inputs, True, overlap, group_by)
+                found.job = _describe_job(request)
+    return found
+
+
+def _open_scenes(found: Inspection, inputs: Inputs, sources: list[str]) -> list[Scene]:
+    by_source: dict[str, Scene] = {}
+    for source in sources:
         with found.checking():
             good, failures = inputs.open_scenes(source)
-            by_name |= {scene.name: scene for scene in good}
+            by_source |= {scene.source: scene for scene in good}
             found.problems += map(str, failures)
-    opened = [by_name[name] for name in sorted(by_name)]
+    opened = sorted(by_source.values(), key=lambda scene: scene.name)
     found.scenes = [_describe_scene(scene) for scene in opened]
-    if not opened:
-        return found
-
-    if fields:
-        with found.checking():
-            fields.check_against(opened)
-    if labels or inputs.count_column:
-        with found.checking():
-            found.labels = _describe_labels(inputs.label(opened, labels))
-        return found
-    with found.checking():
-        Grouping.choose(opened, overlap, group_by)
-    if stored:
-        with found.checking():
-            imagery = stored.model.card.imagery
-            scale = working_scale(imagery, opened, inputs.resolution)
-            found.problems += map(str, open_each(opened, lambda s: suited(s, imagery, scale))[1])
-        with found.checking():
-            found.job = _describe_job(
-                Request.check(scenes, stored, inputs, True, overlap, group_by)
-            )
-    datasets.close_all()
-    return found
+    return opened
 
 
 def _describe_scene(scene: Scene) -> str:

@@ -6,13 +6,15 @@ import numpy as np
 
 from countgeo.errors import InputError
 from countgeo_models.card import Imagery
+from countgeo_pipeline.bands import FULL_SCALE
 from countgeo_pipeline.errors import SceneError
 from countgeo_pipeline.grid import Scale
-from countgeo_pipeline.reader import sample_values
+from countgeo_pipeline.reader import PLAUSIBLE, sample_values
 from countgeo_pipeline.scene import Scene
 
 MAX_ENLARGEMENT = 3
 MAX_REDUCTION = 200
+_GIVE_RANGE = "Pass --value-range with its values of black and white, such as 0 4095 for 12 bits."
 
 
 def working_scale(imagery: Imagery, scenes: list[Scene], resolution_m: float | None) -> Scale:
@@ -34,14 +36,9 @@ def suited(scene: Scene, imagery: Imagery, scale: Scale) -> Scene:
     check_resolution(scene, scale)
     if imagery.takes_grey:
         scene = grey_as_colour(scene)
-    if scene.bands.count != imagery.bands:
-        first = ",".join(str(min(band + 1, scene.bands.count)) for band in range(imagery.bands))
-        raise SceneError(
-            scene.name,
-            f"has {scene.bands.count} bands, and the model takes {imagery.bands}. Train a model "
-            "on such imagery, or say which band stands for each of the model's, as in --bands "
-            f"{first}.",
-        )
+    if not imagery.scaled and not scene.bands.range_is_stated:  # It learned values as stored.
+        scene = replace(scene, bands=replace(scene.bands, value_range=None))
+    _check_bands(scene, imagery)
     _check_values(scene, imagery)
     return scene
 
@@ -72,25 +69,64 @@ def check_resolution(scene: Scene, scale: Scale) -> None:
         )
 
 
+def check_range(scene: Scene) -> None:
+    """Refuse a scene whose values lie far above the range that it is said to have."""
+    if not scene.bands.value_range or _is_eight_bit(scene):
+        return
+    bright = _brightness(scene)
+    if bright is not None and bright > PLAUSIBLE[1]:
+        black, white = scene.bands.value_range
+        raise SceneError(
+            scene.name,
+            f"has values near {_as_stored(bright, scene):.6g}, far above the range {black:g} to "
+            f"{white:g}. {_GIVE_RANGE}",
+        )
+
+
+def _check_bands(scene: Scene, imagery: Imagery) -> None:
+    bands = scene.bands
+    if bands.count == imagery.bands:
+        return
+    offered = [*bands.indexes, *filter(None, [bands.alpha]), *bands.indexes[-1:] * imagery.bands]
+    besides = f" besides its alpha, band {bands.alpha}" if bands.alpha else ""
+    if imagery.bands == 3 and bands.count == 1:
+        offered = [*bands.indexes * 3]
+    raise SceneError(
+        scene.name,
+        f"has {bands.count} bands{besides}, and the model takes {imagery.bands}. Train a model on "
+        "such imagery, or say which band stands for each of the model's, as in --bands "
+        f"{','.join(map(str, offered[: imagery.bands]))}.",
+    )
+
+
 def _check_values(scene: Scene, imagery: Imagery) -> None:
     bands = scene.bands
-    fix = "Pass --value-range with its values of black and white, such as 0 4095 for 12 bits."
     if imagery.scaled and bands.value_range is None:
-        raise SceneError(scene.name, f"holds {bands.dtype} values of unknown range. {fix}")
-    if (
-        imagery.scaled
-        and bands.dtype == "uint8"
-        and bands.value_range == (0, 255)
-        and imagery.bright > 64
-    ):
+        raise SceneError(scene.name, f"holds {bands.dtype} values of unknown range. {_GIVE_RANGE}")
+    if imagery.scaled and _is_eight_bit(scene) and imagery.bright > 64:
         return  # Eight bits have one range, and a dark scene is only dark.
-    values = sample_values(scene, windows=5)
-    if not values.size:
+    if (bright := _brightness(scene)) is None:
         return
-    ratio = float(np.percentile(values, 99)) / imagery.bright
+    ratio = bright / imagery.bright
     # Where the range is only assumed, a scene that looks dark is more likely to use fewer bits.
     if not 1 / (10 if bands.range_is_stated else 3) <= ratio <= 4:
         raise SceneError(
             scene.name,
-            f"has values about {ratio:.2g} times those that the model was trained on. {fix}",
+            f"has bright values near {_as_stored(bright, scene):.6g}, which is {ratio:.2g} times "
+            f"the brightness that the model was trained on. {_GIVE_RANGE}",
         )
+
+
+def _is_eight_bit(scene: Scene) -> bool:
+    return scene.bands.dtype == "uint8" and scene.bands.value_range == (0, FULL_SCALE)
+
+
+def _brightness(scene: Scene) -> float | None:
+    """The 99th percentile of a sample of the scaled values, if the sample meets any data."""
+    values = sample_values(scene, windows=5)
+    return float(np.percentile(values, 99)) if values.size else None
+
+
+def _as_stored(scaled: float, scene: Scene) -> float:
+    black, white = scene.bands.value_range or (0, FULL_SCALE)
+    return black + scaled * (white - black) / FULL_SCALE

@@ -21,8 +21,20 @@ from countgeo_pipeline.vectors import read_vectors
 MAX_TEXT_BYTES = 2**30
 COWC_SUFFIX = "_annotated_cars.png"
 COWC_RESOLUTION_M = 0.15
-VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson", ".kml", ".fgb", ".zip", ".parquet", ".geoparquet")
+VECTOR_SUFFIXES = (
+    *(".gpkg", ".shp", ".zip", ".gdb", ".geojson", ".kml", ".kmz", ".fgb"),
+    *(".parquet", ".geoparquet"),
+)
 SUFFIXES = (*VECTOR_SUFFIXES, ".csv", ".tsv", ".txt", ".xml", ".json", ".mat")
+_MALFORMED = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    OSError,
+    SyntaxError,
+    RuntimeError,
+)
 
 
 def read_label_file(path: Path, scene: Scene, layer: str | None) -> Marks | ImageCounts:
@@ -48,14 +60,14 @@ def read_label_file(path: Path, scene: Scene, layer: str | None) -> Marks | Imag
         return read()
     except InputError:
         raise
-    except (ValueError, LookupError, TypeError, OSError, SyntaxError, NotImplementedError) as error:
+    except _MALFORMED as error:
         raise InputError(
             f"{path} cannot be read as {name} ({error!r}). Export it again."
         ) from error
 
 
 def _read_vector(path: Path, layer: str | None) -> Marks:
-    vectors = read_vectors(path, layer, "--labels-layer", usual="points")
+    vectors = read_vectors(path, layer, "Choose one with --labels-layer", usual="points")
     # A multi-point is several objects. A multi-polygon is one object in several pieces.
     is_points = shapely.get_dimensions(vectors.shapes) == 0
     points, of_point = shapely.get_parts(vectors.shapes[is_points], return_index=True)
@@ -100,7 +112,8 @@ def _read_voc(path: Path) -> Marks:
     sides = ("xmin", "ymin", "xmax", "ymax")
     boxes = [[float(o.findtext(f"bndbox/{side}", "")) for side in sides] for o in objects]
     classes = np.array([o.findtext("name", "").strip() for o in objects], str)
-    return replace(Marks.of_boxes(np.array(boxes)), classes=classes)
+    size = tuple(float(root.findtext(f"size/{side}") or 0) for side in ("width", "height"))
+    return replace(Marks.of_boxes(np.array(boxes)), classes=classes, drawn_on={"": size})
 
 
 def _read_json(path: Path) -> Marks:
@@ -117,6 +130,10 @@ def _read_json(path: Path) -> Marks:
         classes=np.array([classes.get(o.get("category_id"), "") for o in objects], str),
         images=np.array([images[o["image_id"]] for o in objects], str),
         listed=tuple(images.values()),
+        drawn_on={
+            image["file_name"]: (float(image.get("width") or 0), float(image.get("height") or 0))
+            for image in document["images"]
+        },
     )
 
 

@@ -18,7 +18,9 @@ from countgeo_pipeline.labels.labelled import Labelled
 from countgeo_pipeline.labels.marks import ImageCounts, Marks
 from countgeo_pipeline.labels.pairing import is_cowc_mask, pair_files, pair_names
 from countgeo_pipeline.labels.placing import Placer
+from countgeo_pipeline.remote import shown
 from countgeo_pipeline.scene import Scene
+from countgeo_pipeline.survey import list_failures
 
 log = logging.getLogger("countgeo")
 
@@ -38,7 +40,9 @@ class LabelOptions:
 def load_labels(scenes: list[Scene], path: Path | None, options: LabelOptions) -> list[Labelled]:
     """Read one label file, a folder of them, or with no path, the files beside the scenes."""
     if path and not path.exists():
-        raise InputError(f"{path} does not exist. Check the path.")
+        raise InputError(
+            f"{shown(str(path))} does not exist. Give the path of a local file or folder."
+        )
     if options.regions:
         options.regions.check_against(scenes)
     found = _Finder(options).find(scenes, path)
@@ -50,7 +54,7 @@ def load_labels(scenes: list[Scene], path: Path | None, options: LabelOptions) -
         )
     if len({isinstance(labels[1], float) for labels in found if labels}) > 1:
         raise InputError(
-            f"{path} mixes counts with dots. Train on one, then add the other with --init."
+            "The labels mix counts with dots. Train on one, then add the other with --init."
         )
     missing = [scene for scene, labels in zip(scenes, found, strict=True) if labels is None]
     if missing and not (options.unlabelled or options.regions):
@@ -66,7 +70,9 @@ def load_labels(scenes: list[Scene], path: Path | None, options: LabelOptions) -
     labelled = [
         _label(s, *labels, options) for s, labels in zip(scenes, found, strict=True) if labels
     ]
-    return [item for item in labelled if item.region.area > 0]
+    if not (labelled := [item for item in labelled if item.region.area > 0]):
+        raise InputError("No image that has labels lies in a polygon of --regions. Check both.")
+    return labelled
 
 
 def load_field_counts(scenes: list[Scene], fields: Fields, column: str) -> list[Labelled]:
@@ -105,14 +111,31 @@ class _Finder:
         if path and (path.is_file() or path.suffix.lower() == ".gdb"):
             found = self._from_file(path, scenes)
         else:
-            pairs = zip(pair_files(path, scenes), scenes, strict=True)
-            found = [self._from_file(file, [scene])[0] if file else None for file, scene in pairs]
+            found = self._from_files(pair_files(path, scenes), scenes)
         if unknown := {name.lower() for name in self.options.classes} - self.classes_seen:
             seen = ", ".join(sorted(self.classes_seen)[:20]) or "none"
             raise InputError(
                 f"No label has the class {unknown.pop()!r}. Their classes are: {seen}."
             )
+        if len(self.classes_seen) > 1 and not self.options.classes:
+            seen = ", ".join(sorted(self.classes_seen)[:20])
+            log.info("Labels of every class count alike: %s. Choose some with --class.", seen)
         self.placer.report()
+        return found
+
+    def _from_files(self, paths: list[Path | None], scenes: list[Scene]) -> list[Found | None]:
+        found, failures = [], []
+        for path, scene in zip(paths, scenes, strict=True):
+            try:
+                found.append(self._from_file(path, [scene])[0] if path else None)
+            except InputError as error:
+                failures.append(error)
+        if len(failures) > 1:
+            raise InputError(
+                f"{len(failures)} label files cannot be used.{list_failures(failures)}"
+            )
+        if failures:
+            raise failures[0]
         return found
 
     def _from_file(self, path: Path, scenes: list[Scene]) -> list[Found | None]:
@@ -130,7 +153,7 @@ class _Finder:
             for row, image in enumerate(marks.images.tolist()):
                 rows[image].append(row)
             return [
-                (path, self.placer.place(marks[np.array(rows[name], int)], scene, path))
+                (path, self.placer.place(marks[np.array(rows[name], int)], scene, path, name))
                 if name
                 else None
                 for name, scene in zip(pair_names(marks.listed, scenes), scenes, strict=True)
@@ -148,12 +171,12 @@ class _Finder:
     def _chosen(self, marks: Marks) -> Marks:
         if self.options.crs and marks.space != "pixels":
             marks = replace(marks, space="map", crs=ground.crs_name(self.options.crs))
-        if not self.options.classes:
-            return marks
         classes = np.char.lower(
             np.full(len(marks.xy), "") if marks.classes is None else marks.classes
         )
         self.classes_seen |= set(classes.tolist()) - {""}
+        if not self.options.classes:
+            return marks
         return marks[np.isin(classes, [name.lower() for name in self.options.classes])]
 
 

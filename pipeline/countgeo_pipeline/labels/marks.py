@@ -1,6 +1,6 @@
 """What a label file says, before it is placed on any scene."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -27,6 +27,8 @@ class Marks:
     """The image that each is on, where one file labels several."""
     listed: tuple[str, ...] = ()
     """Images that the file names, with or without objects."""
+    drawn_on: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    """The width and height of each listed image, or under "" of the only one. 0 is unknown."""
     negatives: Floats | None = None
     """Look-alikes that are not objects."""
 

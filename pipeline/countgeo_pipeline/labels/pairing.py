@@ -10,6 +10,9 @@ from countgeo_pipeline.labels.formats import COWC_SUFFIX, SUFFIXES
 from countgeo_pipeline.scene import Scene
 from countgeo_pipeline.sources import IMAGE_SUFFIXES, files_under
 
+_METADATA = (".shp.xml", ".tif.xml")
+"""ArcGIS leaves these beside every file that it touches."""
+
 
 def pair_files(folder: Path | None, scenes: Sequence[Scene]) -> list[Path | None]:
     """Each scene's label file: in a folder, or with none given, beside the scene."""
@@ -18,6 +21,7 @@ def pair_files(folder: Path | None, scenes: Sequence[Scene]) -> list[Path | None
     else:
         homes = {Path(scene.source).parent for scene in scenes}
         files = sorted(file for home in homes for file in home.glob("*"))
+    files = [file for file in files if not file.name.lower().endswith(_METADATA)]
     names = [str(f) for f in files if f.suffix.lower() in SUFFIXES or is_cowc_mask(f)]
     return [Path(name) if name else None for name in pair_names(names, scenes)]
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+import shapely
 
 from countgeo_pipeline.arrays import Floats
 from countgeo_pipeline.errors import InputError
@@ -24,8 +25,9 @@ class Placer:
     outside: list[Path] = field(default_factory=list)
     repeated: list[Path] = field(default_factory=list)
 
-    def place(self, marks: Marks, scene: Scene, path: Path) -> Marks:
+    def place(self, marks: Marks, scene: Scene, path: Path, listed_as: str = "") -> Marks:
         """Marks that are all meant for this scene."""
+        _check_image_size(marks.drawn_on.get(listed_as), scene, path)
         if marks.space == "either":
             marks = _settle(marks, scene, path)
         check_axes(marks, [scene], path)
@@ -37,6 +39,12 @@ class Placer:
                 f"{scene.name}, such as ({_example(marks.xy[~inside])}). Check that the files "
                 "belong together, and give the CRS of map coordinates with --labels-crs."
             )
+        if len(inside) > 2 and 0 < np.ptp(placed.xy, axis=0).max() <= 1:
+            raise InputError(
+                f"All the labels in {path} fall on one pixel of {scene.name}, such as "
+                f"({_example(marks.xy)}). Give pixels, not fractions of the image, and name the "
+                "columns of degrees lon and lat."
+            )
         self.outside += [path] * int((~inside).sum())
         return self._distinct(placed[inside], scene, path)
 
@@ -45,10 +53,14 @@ class Placer:
         check_axes(marks, scenes, path)
         used = np.zeros(len(marks.xy), dtype=bool)
         shares = []
+        tree = shapely.STRtree(shapely.points(marks.xy))
         for scene in scenes:
-            placed = _in_pixels(marks, scene)
-            inside = scene.contains(placed.xy)
-            used |= inside
+            surroundings = scene.shapes_to_map(np.array([scene.frame.buffer(_SLACK_PX)]), marks.crs)
+            near = np.sort(tree.query(surroundings[0]))
+            placed = _in_pixels(marks[near], scene)
+            # A dot on the line between two scenes belongs to one of them.
+            inside = scene.contains(placed.xy, _SLACK_PX if len(scenes) == 1 else 0)
+            used[near[inside]] = True
             shares.append(self._distinct(placed[inside], scene, path))
         if len(used) and not used.any():
             raise InputError(
@@ -81,6 +93,15 @@ def check_axes(marks: Marks, scenes: list[Scene], path: Path) -> None:
         raise InputError(
             f"{path} seems to have x and y swapped: {1 - fit:.0%} of its labels miss the imagery "
             "as they stand, and they fit when exchanged. Exchange the two columns."
+        )
+
+
+def _check_image_size(stated: tuple[float, ...] | None, scene: Scene, path: Path) -> None:
+    if stated and all(stated) and stated != (scene.width, scene.height):
+        raise InputError(
+            f"{path} was drawn on an image of {stated[0]:g} x {stated[1]:g} pixels, and "
+            f"{scene.name} has {scene.width} x {scene.height}. Use the image at the size, and the "
+            "way up, that it was labelled."
         )
 
 

@@ -20,7 +20,7 @@ _LAYOUTS: dict[tuple[str, ...], Space] = {
     ("easting", "northing"): "map",
     ("lon", "lat"): "map",
     ("x", "y"): "either",
-    ("count",): "pixels",
+    ("image", "count"): "pixels",
 }
 _SYNONYMS = {
     "image": ("imagepath", "imagename", "imageid", "file", "filename", "path", "scene"),
@@ -78,15 +78,12 @@ def read_table(path: Path) -> Marks | ImageCounts:
         return Marks(np.empty((0, 2)), "pixels")
     table = _find_table(path, text)
     layout = _layout(table.header)
-    if layout == ("col", "row") and {"x", "y"} <= set(table.header) and "image" not in table.header:
-        raise InputError(f"{path} has both x, y and col, row. Keep the pair that places objects.")
-    values, images = table.numbers(layout), table.texts("image")
+    _check_one_meaning(table, layout)
+    values, images = table.numbers(tuple(n for n in layout if n != "image")), table.texts("image")
     blank = np.isnan(values)
     if images is not None and (images == "").any():
         raise table.fault(int((images == "").argmax()), "it names no image. Fill that in")
-    if layout == ("count",):
-        if images is None:
-            raise InputError(f"{path} has counts but no image column. Add one.")
+    if images is not None and "count" in layout:
         return ImageCounts(images[~blank[:, 0]], values[~blank])
     partial = blank.any(axis=1) & ~blank.all(axis=1)
     if partial.any():
@@ -123,11 +120,29 @@ def _find_table(path: Path, text: str) -> _Table:
     )
 
 
+def _check_one_meaning(table: _Table, layout: tuple[str, ...]) -> None:
+    names = set(table.header)
+    # In a field trial, col and row number the plots. In our own points, they are pixels.
+    if layout == ("col", "row") and not {"image", "score"} <= names:
+        other = _layout([name for name in table.header if name not in (*layout, "count")])
+        if other:
+            raise InputError(
+                f"{table.path} has both col, row and {', '.join(other)}. Keep those that place "
+                "the objects."
+            )
+    if layout == ("x", "y") and ({"w", "h"} <= names or {"width", "height"} <= names):
+        raise InputError(
+            f"{table.path} has x, y and a size, so x, y could be a box's corner or its centre. "
+            "Give xmin, ymin, xmax, ymax, or centres with no size."
+        )
+
+
 def _checked(table: _Table) -> _Table:
     for index, (_, row) in enumerate(table.rows):
         if any(map(str.strip, row[len(table.header) :])):
             raise table.fault(index, "it has more cells than the header. Quote any decimal commas")
-        if any("\n" in cell and table.delimiter in cell.split("\n")[-1] for cell in row[-1:]):
+        swallowed = [line for cell in row for line in cell.splitlines()[1:]]
+        if any(line.count(table.delimiter) >= len(table.header) - 1 for line in swallowed):
             raise table.fault(index, "a quotation mark is never closed. Close or remove it")
     return table
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+_WINDOWS_PATH = "Put a Windows path in single quotes."
+
 
 def _load(ctx: click.Context, param: click.Parameter, path: Path | None) -> None:
     """Settings stand at the top of the file, or in a table named after their command."""
@@ -14,21 +16,28 @@ def _load(ctx: click.Context, param: click.Parameter, path: Path | None) -> None
     try:
         document = tomllib.loads(path.read_text("utf-8-sig"))
     except ValueError as error:
-        hint = (
-            "Put a Windows path in single quotes."
-            if "\\" in path.read_text(errors="replace")
-            else ""
-        )
+        hint = _WINDOWS_PATH if b"\\" in path.read_bytes() else "Correct it."
         raise click.BadParameter(f"{path} is not a UTF-8 TOML file: {error}. {hint}") from None
     root = ctx.find_root().command
     commands = root.commands if isinstance(root, click.Group) else {}
-    settings = {key: value for key, value in document.items() if not isinstance(value, dict)}
-    for name, table in document.items():
-        if isinstance(table, dict) and name.lower() not in commands:
+    top = {key: value for key, value in document.items() if not isinstance(value, dict)}
+    defaults = _defaults(ctx, path, top)
+    for name in document.keys() - top.keys():
+        if name.lower() not in commands:
             raise click.BadParameter(f"{path} has a table [{name}], and there is no such command.")
-        if isinstance(table, dict) and name.lower() == ctx.command.name:
-            settings |= table
-    ctx.default_map = dict(_default(ctx, path, key, value) for key, value in settings.items())
+        if name.lower() == ctx.command.name:
+            defaults |= _defaults(ctx, path, document[name])
+    ctx.default_map = defaults
+
+
+def _defaults(ctx: click.Context, path: Path, table: dict[str, Any]) -> dict[str, Any]:
+    defaults: dict[str, Any] = {}
+    for key, value in table.items():
+        name, default = _default(ctx, path, key, value)
+        if name in defaults:
+            raise click.BadParameter(f"{path} sets {key} twice, in two spellings. Keep one.")
+        defaults[name] = default
+    return defaults
 
 
 def _default(ctx: click.Context, path: Path, key: str, value: Any) -> tuple[str, Any]:
@@ -47,6 +56,8 @@ def _default(ctx: click.Context, path: Path, key: str, value: Any) -> tuple[str,
         return param.name, not click.BOOL.convert(str(value), param, ctx)
     # As text, a value meets the same checks as on the command line.
     texts = [str(item) for item in value] if isinstance(value, list) else [str(value)]
+    if min("".join(texts), default=" ") < " ":  # In double quotes, \t is a tab.
+        raise click.BadParameter(f"{path} has a control character in {key}. {_WINDOWS_PATH}")
     return param.name, texts if param.multiple or param.nargs != 1 else ",".join(texts)
 
 

@@ -1,0 +1,65 @@
+import pytest
+
+from countgeo_pipeline.errors import InputError
+from countgeo_pipeline.labels.table import read_table
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(text):
+        (tmp_path / "a.csv").write_bytes(text.encode())
+        return read_table(tmp_path / "a.csv")
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x,y\n10.5,20\n1030,4.25\n",
+        "\ufeffX,Y\r\n10.5,20\r\n1030,4.25",
+        "x;y\n10,5;20\n1030;4,25\n",
+        "x;y\n10,5;20\n1.030,0;4,25\n",
+        'x,y\n"10,5",20\n1030,"4,25"\n',
+        "x\ty\n10.5\t20\n1030\t4.25\n",
+        "Trial 7, dotted in June\n\nx,y\n10.5,20\n,\n\n1030,4.25\n\n",
+        "Count\nx;y\n10.5;20\n1030;4.25\n",
+        "sep=;\nx;y\n10.5;20\n1030;4.25\n",
+        ',note, Y (px) , X (px),\n0,"a, b", 20, 10.5,\n1,,4.25,1.03e3,\n',
+        "col,row\n10.5,20\ncol,row\n1030,4.25\n",
+        "x_min,y_min,x_max,y_max\n10,10,11,30\n1020,4,1040,4.5\n",
+    ],
+)
+def test_as_spreadsheets_save_it(read, text):
+    assert read(text).xy.tolist() == [[10.5, 20], [1030, 4.25]]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("10,20\n30,40\n", "no header that names its coordinates"),
+        ("x,y\n1,2\n3,four\n", "line 3: 'four' is not a number"),
+        ("x,y\n1,2\n3,\n", "line 3: a coordinate is missing"),
+        ("x,y\n1,5,2,5\n", "line 2: it has more cells than the header"),
+        ("x;y\n1.234;20\n", "'1.234' could be 1.234 or 1234"),
+        ('x,y,note\n1,2,"a\n3,4,b\n5,6,c\n', "a quotation mark is never closed"),
+        ("x,y,X\n1,2,3\n", "more than one x column"),
+        ("image,x,y\na.tif,1,2\n,3,4\n", "line 3: it names no image"),
+        ("row,column,lon,lat\n1,2,3.1,48.2\n", "both col, row and lon, lat"),
+        ("image,x,y,width,height\na.tif,1,2,3,4\n", "a box's corner or its centre"),
+    ],
+)
+def test_a_refusal_names_the_cause(read, text, cause):
+    with pytest.raises(InputError, match=rf"a\.csv.*{cause}"):
+        read(text)
+
+
+def test_a_row_with_no_coordinates_lists_an_empty_image(read):
+    marks = read("Filename,x,y,Label\na.tif,1,2,car\nb.tif,,,\n")
+    assert (marks.images.tolist(), marks.classes.tolist()) == (["a.tif"], ["car"])
+    assert marks.listed == ("a.tif", "b.tif")
+
+
+def test_counts(read):
+    counts = read("image;count\na.tif;12\nb.tif;\nc.tif;0\n")
+    assert (counts.images.tolist(), counts.counts.tolist()) == (["a.tif", "c.tif"], [12, 0])
