@@ -1,6 +1,7 @@
 """Feeding tiles to Dask, a bounded number at a time, and taking their results back."""
 
 import os
+import pickle
 import queue
 import time
 from collections.abc import Callable, Iterator
@@ -16,7 +17,6 @@ from countgeo.inference.worker import (
     Hardware,
     Job,
     Outcome,
-    Parcel,
     UnseenError,
     count_tiles,
     probe,
@@ -61,8 +61,8 @@ class Dispatcher:
 
     def count(
         self, tiles: Iterator[Tile], pixels: int, on_gpus: bool
-    ) -> Iterator[tuple[Tile, Outcome]]:
-        """Count tiles, of `pixels` in all, yielding each as it finishes."""
+    ) -> Iterator[list[tuple[Tile, Outcome]]]:
+        """Count tiles, of `pixels` in all, yielding those of each task as it finishes."""
         running: dict[Future[Any], list[Tile]] = {}
         largest_px = GPU_TASK_PX if on_gpus else CPU_TASK_PX
 
@@ -74,14 +74,14 @@ class Dispatcher:
                 batch := _take(tiles, min(largest_px, pixels // (2 * room)))
             ):
                 pixels -= sum(tile.box.area for tile in batch)
-                parcel = Parcel(_job_name(self._client.id), batch)
-                running[self._submit(count_tiles, parcel)] = batch
+                future = self._submit(count_tiles, _job_name(self._client.id), pickle.dumps(batch))
+                running[future] = batch
 
         top_up()
         while running:
             batch, outcomes = self._next_result(running, meanwhile=top_up)
             _check_seen(outcomes)
-            yield from zip(batch, outcomes, strict=True)
+            yield list(zip(batch, outcomes, strict=True))
             top_up()
 
     def _submit(self, function: Callable[..., Any], *arguments: object) -> Future[Any]:

@@ -27,6 +27,8 @@ PRIVATE_CONFIG = {
 }
 _CORES_PER_PROCESS = 8
 """Beyond this many threads, the Python between torch's operations queues for the GIL."""
+_IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
+"""A terminal signals the workers too, and each would print a traceback. The run stops them."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ def start(workers: int | None, device: str) -> Iterator[Client]:
             specs[index] = {"cls": Worker, "options": options}
         else:
             env = {} if plan.gpu is None else {"CUDA_VISIBLE_DEVICES": plan.gpu}
-            quiet = {"env": env, "silence_logs": logging.CRITICAL}
+            quiet = {"env": env, "silence_logs": logging.CRITICAL, "preload": [_IGNORE_CTRL_C]}
             specs[index] = {"cls": Nanny, "options": options | quiet}
     scheduler = {"cls": Scheduler, "options": private | {"port": 0}}
     with dask.config.set(PRIVATE_CONFIG), _process_state_kept():
@@ -83,7 +85,7 @@ def start(workers: int | None, device: str) -> Iterator[Client]:
                 f"The workers cannot start ({error.__cause__ or error}). Check that TMPDIR has "
                 'room, and that a script calls countgeo under `if __name__ == "__main__":`.'
             ) from error
-        with cluster, Client(cluster, set_as_default=False) as client:
+        with cluster, Client(cluster, set_as_default=False, direct_to_workers=True) as client:
             yield client
 
 

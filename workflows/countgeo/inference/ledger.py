@@ -91,12 +91,13 @@ class Ledger:
         )
         with progress("Counting") as report:
             done_px = 0
-            for tile, outcome in dispatcher.count(missing, total_px, on_gpus):
-                if isinstance(outcome, SceneError):
-                    failures[outcome.scene] = outcome
-                else:
-                    self.journal.add(tile_key(tile, identity), outcome)
-                    self.tiles_counted += 1
-                done_px += tile.box.area
+            for finished in dispatcher.count(missing, total_px, on_gpus):
+                for tile, outcome in finished:
+                    if isinstance(outcome, SceneError):
+                        failures[outcome.scene] = outcome
+                    else:
+                        self.journal.add(tile_key(tile, identity), outcome)
+                        self.tiles_counted += 1
+                    done_px += tile.box.area
                 report(done_px / total_px, f"{done_px / 1e6:,.0f} of {total_px / 1e6:,.0f} Mpx")
         return list(failures.values())

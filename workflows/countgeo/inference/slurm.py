@@ -59,7 +59,7 @@ class Slurm:
             dask.config.set(PRIVATE_CONFIG),
             _keys(folder / "keys") as security,
             self._cluster(security) as cluster,
-            Client(cluster, set_as_default=False) as client,
+            Client(cluster, set_as_default=False, direct_to_workers=True) as client,
         ):
             self._check_accepted(cluster.job_script())
             cluster.scale(jobs=jobs)
@@ -94,7 +94,7 @@ class Slurm:
                 "dashboard": False,
                 "dashboard_address": f"{LOOPBACK}:0",
             }
-            ours = {"job_cls": Job, "processes": 1, "security": security}
+            ours: dict[str, Any] = {"job_cls": Job, "processes": 1, "security": security}
             return SLURMCluster(**settings | ours, silence_logs="critical")
         except (TypeError, ValueError, RuntimeError) as error:
             cause = str(error.__cause__ or error).splitlines()[0]

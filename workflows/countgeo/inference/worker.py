@@ -1,6 +1,7 @@
 """What runs on a Dask worker."""
 
 import os
+import pickle
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -43,14 +44,6 @@ class UnseenError(SceneError):
 class Hardware:
     precision: str
     is_gpu: bool
-
-
-class Parcel:
-    """A task's argument. Dask would search a list or a dataclass, deeply, for other tasks."""
-
-    def __init__(self, job_name: str, tiles: Sequence[Tile]) -> None:
-        self.job_name = job_name
-        self.tiles = tiles
 
 
 @dataclass
@@ -97,9 +90,9 @@ def probe(device: str, precision: str) -> Hardware:
     return Hardware(choose_precision(precision, chosen), chosen.type == "cuda")
 
 
-def count_tiles(parcel: Parcel) -> list[Outcome]:
-    """The task."""
-    job, tiles = get_worker().plugins[parcel.job_name], parcel.tiles
+def count_tiles(job_name: str, parcel: bytes) -> list[Outcome]:
+    """The task. Its tiles come pickled, so that the scheduler passes them on unopened."""
+    job, tiles = get_worker().plugins[job_name], pickle.loads(parcel)
     assert isinstance(job, Job)
     # A tile for each core beats all cores on one tile, whose layers are too small to share.
     torch.set_num_threads(1)

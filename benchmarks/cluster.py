@@ -1,0 +1,207 @@
+"""How `infer` scales: more workers, a kill, thousands of scenes, and the cost of each task."""
+
+import json
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import click
+import numpy as np
+import psutil
+import rasterio
+import torch
+from affine import Affine
+from distributed import Client
+
+import countgeo
+from benchmarks import metered
+from benchmarks.accuracy import WORK
+from benchmarks.measure import COUNTGEO, measure, median_of
+from benchmarks.tree_scene import CRS, TRANSFORM, build_fields, build_scene
+from countgeo.inference.cluster import Cluster
+from countgeo.inference.dispatch import TASKS_PER_THREAD
+from countgeo.inference.ledger import Ledger
+from countgeo.inference.request import Request
+from countgeo.inputs import Inputs
+from countgeo.model_store import open_model
+from countgeo_models.architecture import Architecture, PetSize, TrunkSize
+from countgeo_models.card import Calibration, Card, Imagery
+from countgeo_models.model_file import Model
+from countgeo_models.network import Network
+from countgeo_pipeline.output.journal import open_journal
+
+GPU_PX_PER_S = 300e6
+"""An assumption, not a measurement."""
+_FEED_COPIES = 8
+_SMALL_SIDE_PX = 288
+"""2,000 such scenes give just over ten million points."""
+
+
+@dataclass(frozen=True)
+class Bench:
+    folder: Path
+    model: Path
+    scene: Path
+    fields: Path
+    scenes: int
+    repeats: int
+
+    def command(self, *options: object) -> list[object]:
+        inputs = [self.scene, "--fields", self.fields, "--model", self.model]
+        return [*COUNTGEO, "infer", *inputs, "--out", self.folder / "out.gpkg", "--json", *options]
+
+
+@contextmanager
+def standing_cluster(folder: Path, workers: int) -> Iterator[Client]:
+    """A scheduler on loopback, and workers that are each held to one core."""
+    file = folder / "scheduler.json"
+    shared = ["--scheduler-file", file, "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"]
+    quiet = os.environ | {"DASK_LOGGING__DISTRIBUTED": "critical", "CUDA_VISIBLE_DEVICES": ""}
+    with ExitStack() as stack:
+
+        def start(*arguments: object) -> psutil.Popen:
+            command = [sys.executable, "-m", "dask", *arguments, *shared, "--no-dashboard"]
+            process = stack.enter_context(psutil.Popen(list(map(str, command)), env=quiet))
+            stack.callback(process.kill)
+            return process
+
+        stack.callback(file.unlink, missing_ok=True)
+        # Each imports torch now, and not while it is being timed.
+        start("scheduler", "--port", 0, "--preload", "countgeo.inference.dispatch")
+        for core in psutil.Process().cpu_affinity()[:workers]:
+            options = ["--no-nanny", "--nthreads", 1, "--preload", metered.__name__]
+            start("worker", *options).cpu_affinity([core])
+        client = stack.enter_context(Client(scheduler_file=str(file), timeout=120))
+        client.wait_for_workers(workers, timeout=120)
+        yield client
+
+
+def speedup(bench: Bench) -> None:
+    seconds = {}
+    for workers in (1, 2):
+        with standing_cluster(bench.folder, workers) as client:
+            command = bench.command("--scheduler", client.scheduler.address, "--overwrite")
+            seconds[workers] = median_of(bench.repeats, partial(measure, command)).seconds
+    click.echo(
+        f"Whole command on one one-core worker {seconds[1]:.1f} s, on two {seconds[2]:.1f} s: "
+        f"{seconds[1] / seconds[2]:.2f} times as fast"
+    )
+
+
+def kill(bench: Bench) -> None:
+    with standing_cluster(bench.folder, 2) as client:
+        client.run(metered.record)
+        command = bench.command("--scheduler", client.scheduler.address, "--overwrite")
+        whole = json.loads(measure(command).stdout)["tiles_counted"]
+        with psutil.Popen(list(map(str, command))) as run:
+            while sum(_task_sizes(client)) < 1.6 * whole and run.poll() is None:
+                time.sleep(0.1)
+            run.kill()
+        rest = json.loads(measure(command).stdout)["tiles_counted"]
+        sizes = _task_sizes(client)
+    click.echo(
+        f"Killed with {whole - rest} of {whole} tiles saved: {sum(sizes) - 2 * whole} were counted "
+        f"twice. In flight were {2 * TASKS_PER_THREAD} tasks of up to {max(sizes)} tiles each"
+    )
+
+
+def scale(bench: Bench) -> None:
+    scenes, model = _many_scenes(bench.folder / "many", bench.scenes), bench.folder / "tiny"
+    model.write_bytes(_tiny_model().to_bytes())
+    command = [*COUNTGEO, "infer", scenes, "--model", model, "--json"]
+    command += ["--out", bench.folder / "many.gpkg", "--workers", 1]  # Inside the client.
+    first, again = measure(command), measure(command)
+    click.echo(
+        f"{bench.scenes:,} scenes and {json.loads(first.stdout)['points']:,} points, with the "
+        f"scheduler and a worker in the client's process: {first}. With nothing new: {again}"
+    )
+
+
+def feed(bench: Bench) -> None:
+    """CPU time in the two processes that every tile passes through."""
+    copies = [bench.folder / f"copy-{index}.tif" for index in range(_FEED_COPIES)]
+    for copy in copies:
+        copy.hardlink_to(bench.scene)
+    out, inputs = bench.folder / "feed.gpkg", Inputs(fields=bench.fields)
+    request = Request.check(copies, open_model(bench.model), inputs, overlap="separate")
+    with standing_cluster(bench.folder, 1) as client, open_journal(out) as journal:
+        client.run(metered.record)
+        client.run(metered.replay)
+        cluster = Cluster.check(client.scheduler.address, None, None, "auto", None)
+        scheduler = psutil.Process(client.run_on_scheduler(os.getpid))
+        costs = {"client": -time.process_time(), "scheduler": -sum(scheduler.cpu_times()[:2])}
+        Ledger(request, journal, "auto").complete(cluster, None)
+        costs["client"] += time.process_time()
+        costs["scheduler"] += sum(scheduler.cpu_times()[:2])
+        sizes = _task_sizes(client)
+    started = time.process_time()  # Every tile is saved, so this only writes.
+    result = countgeo.infer(copies, out, model=bench.model, fields=bench.fields, overlap="separate")
+    costs["writer"] = time.process_time() - started
+    with rasterio.open(bench.scene) as scene:
+        gpu_s = len(copies) * scene.width * scene.height / GPU_PX_PER_S
+    click.echo(f"{sum(sizes):,} tiles in {len(sizes)} tasks, and {result.points:,} points")
+    for name, seconds in costs.items():
+        per_task_ms, per_tile_ms = (1000 * seconds / n for n in (len(sizes), sum(sizes)))
+        click.echo(f"  {name}: {per_task_ms:.1f} ms a task, {per_tile_ms:.2f} ms a tile")
+    fed, written = gpu_s / (costs["client"] + costs["scheduler"]), gpu_s / costs["writer"]
+    click.echo(
+        f"Estimate, at {GPU_PX_PER_S / 1e6:.0f} Mpx/s for each GPU: one run feeds {fed:.1f} GPU "
+        f"workers. Writing then takes as long as {written:.1f} of them take to count"
+    )
+
+
+def _task_sizes(client: Client) -> list[int]:
+    return [size for sizes in client.run(metered.task_sizes).values() for size in sizes]
+
+
+def _many_scenes(folder: Path, count: int) -> Path:
+    """Neighbours that form one mosaic."""
+    folder.mkdir()
+    side, rng = _SMALL_SIDE_PX, np.random.default_rng(0)
+    for index in range(count):
+        corner = TRANSFORM @ Affine.translation(index % 50 * side, index // 50 * side)
+        with rasterio.open(
+            folder / f"{index:04}.tif", "w", "GTiff", side, side, 1, CRS, corner, "uint8"
+        ) as scene:
+            scene.write(rng.integers(1, 255, (1, side, side), dtype=np.uint8))
+    return folder
+
+
+def _tiny_model() -> Model:
+    """Untrained. With a threshold of 0, every query gives a point: one for each 16 pixels."""
+    torch.manual_seed(0)
+    trunk = TrunkSize(width=8, depth=0, fine_width=8, fine_depth=0)
+    pet = PetSize(width=8, feed_forward=8, encoder_windows=((4, 4),), queries="dense")
+    architecture = Architecture(trunk=trunk, pet=pet)
+    imagery = Imagery((128.0,), (64.0,), 250, True, False, TRANSFORM.a, True)
+    network = Network(architecture, imagery.mean, imagery.spread).eval()
+    return Model(Card(architecture, imagery, Calibration(threshold=0)), network)
+
+
+PARTS = {part.__name__: part for part in (speedup, kill, scale, feed)}
+
+
+@click.command()
+@click.argument("data", type=click.Path(exists=True, path_type=Path))
+@click.option("--model", default=WORK / "trees.safetensors", help="A model of the tree data.")
+@click.option("--part", "parts", type=click.Choice(list(PARTS)), multiple=True, help="Repeatable.")
+@click.option("--side", default=18_000, show_default=True, help="The scene's side in pixels.")
+@click.option("--scenes", default=2000, show_default=True, help="For the part `scale`.")
+@click.option("--repeats", default=1, show_default=True, help="For the part `speedup`.")
+def main(data: Path, model: Path, parts: list[str], side: int, scenes: int, repeats: int) -> None:
+    """Run the parts named, or all of them."""
+    scene = build_scene(data, WORK / f"trees-{side}.tif", side)
+    fields = build_fields(WORK / f"fields-2000-{side}.gpkg", 2000, side)
+    for name in parts or PARTS:
+        with tempfile.TemporaryDirectory(dir=WORK) as folder:
+            PARTS[name](Bench(Path(folder), Path(model), scene, fields, scenes, repeats))
+
+
+if __name__ == "__main__":
+    main()

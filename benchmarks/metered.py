@@ -1,0 +1,43 @@
+"""Loaded into the workers of `benchmarks.cluster`, to count their tiles or to stand in for GPUs."""
+
+import pickle
+from collections.abc import Sequence
+from dataclasses import replace
+
+from countgeo.counting import Counter
+from countgeo.inference import worker
+from countgeo_pipeline.plan import Tile
+from countgeo_pipeline.tally import Tally
+
+_count, _count_tiles = Counter.count, worker.count_tiles
+_task_sizes: list[int] = []
+
+
+def record() -> None:
+    def count_tiles(job_name: str, parcel: bytes) -> list[worker.Outcome]:
+        _task_sizes.append(len(pickle.loads(parcel)))
+        return _count_tiles(job_name, parcel)
+
+    worker.count_tiles = count_tiles
+
+
+def task_sizes() -> list[int]:
+    """The tiles of each task that this worker has begun since `record`."""
+    return _task_sizes
+
+
+def replay() -> None:
+    """Claim a GPU, and give every tile the result of the first whole one, at no cost."""
+    first: list[Tally] = []
+
+    def count(counter: Counter, tiles: Sequence[Tile]) -> list[Tally | None]:
+        if first:  # The points move with the tile, since a spatial index is slow on repeated ones.
+            [real] = first
+            return [replace(real, pixels=real.pixels + t.box.corner - real.box[:2]) for t in tiles]
+        tallies = _count(counter, tiles)
+        if tiles[0].box.area == counter.tiling.tile_px**2 and tallies[0]:
+            first.append(tallies[0])
+        return tallies
+
+    Counter.count = count
+    worker.probe = lambda device, precision: worker.Hardware("fp32", is_gpu=True)
