@@ -2,6 +2,7 @@
 
 import threading
 import warnings
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -42,6 +43,10 @@ class _Handle:
     lock: threading.Lock = field(default_factory=threading.Lock)
     dataset: rasterio.DatasetReader | None = None
 
+    def open(self, source: str) -> None:
+        self.dataset = rasterio.open(gdal_path(source))
+        weakref.finalize(self, _close, self.dataset)
+
 
 @contextmanager
 def borrow(source: str, name: str, version: str | None) -> Iterator[rasterio.DatasetReader]:
@@ -57,11 +62,18 @@ def borrow(source: str, name: str, version: str | None) -> Iterator[rasterio.Dat
     with handle.lock, rasterio.Env(session=DummySession(), GDAL_CACHEMAX=CACHE_BYTES, **options):
         try:
             if handle.dataset is None:
-                handle.dataset = rasterio.open(gdal_path(source))
+                handle.open(source)
             yield handle.dataset
         except (RasterioError, CPLE_BaseError) as error:
+            if handle.dataset is not None:
+                handle.dataset.close()
             handle.dataset = None
-            raise SceneError(name, _explain(error, source)) from None
+            failure = SceneError(name, _explain(error, source))
+            try:
+                raise failure from None
+            finally:
+                # Dask would send GDAL's error along, which holds the URL and cannot be unpickled.
+                failure.__context__ = None
 
 
 def close_all() -> None:
@@ -73,6 +85,12 @@ def close_all() -> None:
 @lru_cache(maxsize=32)
 def _handle(source: str, version: str) -> _Handle:
     return _Handle()
+
+
+def _close(dataset: rasterio.DatasetReader) -> None:
+    # Outside an environment, GDAL prints its messages itself, with nothing to censor them.
+    with rasterio.Env(session=DummySession()):
+        dataset.close()
 
 
 def _explain(error: BaseException, source: str) -> str:

@@ -8,12 +8,12 @@ import math
 
 import numpy as np
 from affine import Affine
-from scipy import sparse
 
 from countgeo_pipeline.arrays import Floats, Ints, Mask, Pixels
 from countgeo_pipeline.grid import Box, Grid
 from countgeo_pipeline.reader import read_window
 from countgeo_pipeline.scene import Scene
+from countgeo_pipeline.weights import Weights, weigh
 
 _MAX_READ_PX = 2**22
 """A scene far finer than the grid is read in parts of this size, to keep memory bounded."""
@@ -34,52 +34,35 @@ def read_on_grid(scene: Scene, grid: Grid, box: Box) -> tuple[Pixels, Mask]:
         return pixels[:, ::down, ::across], valid[::down, ::across]
 
     col, row = ~to_scene @ (0, 0)
-    cols = _weights(to_scene.a, col, box.left, box.right, scene.width)
-    rows = _weights(to_scene.e, row, box.top, box.bottom, scene.height)
+    cols = Weights.along(to_scene.a, col, box.left, box.right, scene.width)
+    rows = Weights.along(to_scene.e, row, box.top, box.bottom, scene.height)
     step = math.ceil(box.shape[0] / math.ceil(max(under.area, 1) / _MAX_READ_PX))
     parts = [
-        _average(scene, rows[at : at + step], cols, under.shape[0])
+        _average(scene, rows, cols, at, at + step, under.shape[0])
         for at in range(0, box.shape[0], step)
     ]
     return np.concatenate([p for p, _ in parts], axis=1), np.concatenate([v for _, v in parts])
 
 
-def _weights(step: float, origin: float, start: int, stop: int, size: int) -> sparse.csr_array:
-    """Along one axis, the share of each working pixel that each scene pixel fills.
-
-    The scene starts at `origin` on the grid. A working pixel spans at least one scene pixel,
-    which makes enlarging bilinear.
-    """
-    span = max(abs(step), 1)
-    low = ((np.arange(start, stop) + 0.5 - origin) * step - span / 2)[:, None]
-    index = np.floor(low).astype(np.int64) + np.arange(math.ceil(span) + 1)
-    overlap = np.minimum(index + 1, low + span) - np.maximum(index, low)
-    kept = (overlap > 1e-6) & (index >= 0) & (index < size)
-    shares = (overlap / (overlap * kept).sum(axis=1, keepdims=True).clip(1e-6))[kept]
-    at = (np.nonzero(kept)[0], index[kept])
-    return sparse.csr_array((shares.astype(np.float32), at), shape=(stop - start, size))
-
-
 def _average(
-    scene: Scene, rows: sparse.csr_array, cols: sparse.csr_array, tile_rows: int
+    scene: Scene, rows: Weights, cols: Weights, start: int, stop: int, tile_rows: int
 ) -> tuple[Pixels, Mask]:
-    (top, bottom), (left, right) = (
-        (int(w.indices.min()), int(w.indices.max()) + 1) for w in (rows, cols)
-    )
-    rows, cols = rows[:, top:bottom], cols[:, left:right]
-    pixels, valid = read_window(scene, Box(left, top, right, bottom), tile_rows)
-
-    def average(plane: Pixels) -> Floats:
-        return np.asarray(cols @ (rows @ plane.astype(np.float32, copy=False)).T).T
-
-    if valid.all():
-        means = np.stack([average(band) for band in pixels])
-        valid = np.ones(means.shape[1:], dtype=bool)
-    else:  # No-data must not darken its neighbours.
-        share = average(valid)
-        means = np.stack([average(band * valid) for band in pixels]) / share.clip(1e-9)
+    """The working pixels in the rows from `start` to `stop`."""
+    rows, top, bottom = rows.part(start, stop)
+    cols, left, right = cols.part(0, cols.flat.shape[0])
+    pixels, has_data = read_window(scene, Box(left, top, right, bottom), tile_rows)
+    means = np.stack([weigh(band.astype(np.float32), rows.sharp, cols.sharp) for band in pixels])
+    valid = np.ones(means.shape[1:], dtype=bool)
+    if not has_data.all():  # No-data must neither darken its neighbours nor ring into them.
+        share = weigh(has_data.astype(np.float32), rows.flat, cols.flat)
+        at_edge = weigh((~has_data).astype(np.float32), abs(rows.sharp), abs(cols.sharp)) > 0
+        for mean, band in zip(means, pixels, strict=True):
+            total = weigh((band * has_data).astype(np.float32), rows.flat, cols.flat)
+            np.copyto(mean, total / share.clip(1e-9), where=at_edge)
         valid = share > 0
-    return (means.round().astype(np.uint8) if pixels.dtype == np.uint8 else means), valid
+    if pixels.dtype == np.uint8:
+        return means.round().clip(0, 255).astype(np.uint8), valid
+    return means, valid
 
 
 def _warp(scene: Scene, grid: Grid, box: Box) -> tuple[Pixels, Mask]:
@@ -112,12 +95,12 @@ def _centres_in_scene(scene: Scene, grid: Grid, box: Box) -> tuple[Floats, Float
     """
     knots = box.snapped(_EXACT_EVERY_PX)
     along = [np.arange(low, high + 1, _EXACT_EVERY_PX) for low, high in (knots[::2], knots[1::2])]
-    lattice = np.stack(np.meshgrid(*along), axis=-1)
+    lattice = np.stack(np.meshgrid(*along), axis=-1).astype(np.float64)
     exact = grid.to_scene(lattice.reshape(-1, 2), scene).reshape(lattice.shape)
-    # Each knot acts as the centre of a large pixel, and enlarging is bilinear.
+    # Each knot acts as the centre of a large pixel, and is enlarged bilinearly.
     across, down = (
-        _weights(1 / _EXACT_EVERY_PX, at[0] - _EXACT_EVERY_PX / 2, *span, len(at))
+        Weights.along(1 / _EXACT_EVERY_PX, at[0] - _EXACT_EVERY_PX / 2, *span, len(at)).flat
         for at, span in zip(along, (box[::2], box[1::2]), strict=True)
     )
-    cols, rows = ((across @ (down @ plane).T).T for plane in np.moveaxis(exact, -1, 0))
+    cols, rows = (weigh(plane, down, across) for plane in np.moveaxis(exact, -1, 0))
     return cols, rows

@@ -44,6 +44,12 @@ def test_any_tile_gives_the_same_pixels(tmp_path, pixel, angle):
     assert_same_in_tiles([scene], Grid.of(scene, SCALE), whole(scene).box.grown(5))
 
 
+def test_pixels_out_of_step_with_the_grid_keep_their_contrast(tmp_path):
+    wave = np.broadcast_to(np.sin(np.arange(400) * 2 * np.pi / 6), (1, 20, 400))
+    canvas = whole(opened(tmp_path / "a.tif", wave, TRANSFORM @ Affine.scale(1.1)))
+    assert canvas.pixels[0, 10].std() == pytest.approx(wave.std(), rel=0.025)
+
+
 def test_overviews_change_nothing(tmp_path):
     before = whole(opened(tmp_path / "a.tif", noise(200, 200), TRANSFORM @ Affine.scale(0.25)))
     with rasterio.open(tmp_path / "a.tif", "r+") as file:

@@ -109,6 +109,7 @@ def served(folder):
 @pytest.fixture
 def assert_no_secrets(caplog, capfd, tmp_path, monkeypatch):
     """Looks through every log at its most talkative, the output, and any texts that it is given."""
+    caplog.set_level(logging.INFO, "botocore")  # Only the test itself uses it, to sign a URL.
     caplog.set_level(logging.DEBUG)
     monkeypatch.setattr(logging.getLogger("countgeo"), "propagate", True)
     monkeypatch.setenv("CPL_DEBUG", "ON")

@@ -1,5 +1,6 @@
 """Finding the labels that belong to each scene, by name."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
@@ -57,7 +58,9 @@ def is_cowc_mask(path: Path) -> bool:
 
 
 def _parts(name: str) -> tuple[str, ...]:
-    return PurePosixPath(name.replace("\\", "/").lower()).parts
+    # macOS stores an accent apart from its letter.
+    plain = unicodedata.normalize("NFC", name).replace("\\", "/").lower()
+    return PurePosixPath(plain).parts
 
 
 def _stem(name: str) -> str:

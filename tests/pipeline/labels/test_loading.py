@@ -243,6 +243,10 @@ class TestPairing:
         write_csv(tmp_path / "labels/west/A.tif.csv", "col,row", DOTS[:1])
         assert [item.count for item in load(scenes, tmp_path / "labels")] == [3, 1]
 
+    def test_accents_as_macos_stores_them(self, tmp_path):
+        path = write_csv(tmp_path / "all.csv", "image,col,row", [("bl\u00e9.tif", 5, 5)])
+        assert load([scene_at(tmp_path / "ble\u0301.tif")], path)[0].count == 1
+
     def test_two_files_for_one_image(self, tmp_path, scene):
         write_dots(tmp_path / "a.shp", DOTS)
         (tmp_path / "a.shp.xml").write_text("<metadata/>")
