@@ -1,4 +1,4 @@
-"""A large scene laid together from the tree data's real tiles, and fields to count on it."""
+"""A large scene laid together from the tree data's training tiles, with its labels and fields."""
 
 import math
 from pathlib import Path
@@ -21,17 +21,17 @@ def build_scene(data: Path, path: Path, side_px: int = 18_000) -> Path:
     if path.exists():
         return path
     tiles = []
-    for name in sorted((data / "trees").glob("*/images/*.tif")):
+    for name in _tile_paths(data):
         with rasterio.open(name) as tile:
             tiles.append(tile.read())
-    rng, draft = np.random.default_rng(0), path.with_suffix(".part")
+    draft = path.with_suffix(".part")
     path.parent.mkdir(parents=True, exist_ok=True)
     layout = TILED | {"photometric": "rgb", "alpha": "unspecified", "bigtiff": "if_safer"}
     with rasterio.open(
         draft, "w", "GTiff", side_px, side_px, 4, CRS, TRANSFORM, "uint8", **layout
     ) as scene:
-        for top in range(0, side_px, _TILE_PX):
-            chosen = rng.integers(len(tiles), size=math.ceil(side_px / _TILE_PX))
+        for down, chosen in enumerate(_layout(len(tiles), side_px)):
+            top = down * _TILE_PX
             strip = np.concatenate([tiles[i] for i in chosen], axis=2)[:, : side_px - top, :side_px]
             scene.write(strip, window=Window(0, top, side_px, strip.shape[1]))
     return draft.replace(path)
@@ -47,3 +47,28 @@ def build_fields(path: Path, count: int = 2000, side_px: int = 18_000) -> Path:
         on_map = parcels.affine_transform(TRANSFORM.to_shapely())
         gpd.GeoDataFrame({"parcel": np.arange(count)}, geometry=on_map).to_file(path)
     return path
+
+
+def build_labels(data: Path, path: Path, side_px: int = 18_000) -> Path:
+    """The tiles' own dots, where the scene has put them."""
+    if not path.exists():
+        tiles = []
+        for name in _tile_paths(data):
+            labels = gpd.read_file(name.parents[1] / "labels" / f"{name.stem}.geojson")
+            with rasterio.open(name) as tile:
+                xy = labels.get_coordinates().to_numpy()
+                tiles.append(np.column_stack(~tile.transform @ xy.T))
+        places = np.ndenumerate(_layout(len(tiles), side_px))
+        dots = np.vstack([tiles[tile] + np.flip(at) * _TILE_PX for at, tile in places])
+        dots = dots[((dots > 0) & (dots < side_px)).all(axis=1)]
+        gpd.GeoSeries.from_xy(*TRANSFORM @ dots.T, crs=CRS).to_file(path)
+    return path
+
+
+def _tile_paths(data: Path) -> list[Path]:
+    return sorted((data / "trees/train/images").glob("*.tif"))
+
+
+def _layout(tiles: int, side_px: int) -> np.ndarray:
+    """Which tile lies at each place."""
+    return np.random.default_rng(0).integers(tiles, size=(math.ceil(side_px / _TILE_PX),) * 2)

@@ -129,10 +129,28 @@ class TestObjectsOnTheLine:
         counts, points = count(scenes, self.SHAPES, disc_model)
         assert counts.coverage[0] == pytest.approx(1, abs=0.002)
         assert counts.gsp_count[0] == pytest.approx(whole.gsp_count[0], rel=0.02)
-        # Each grid places a point for itself, so they can disagree about one dead on the line.
-        off_line = ground.apply(TRANSFORM, self.DOTS[self.DOTS[:, 0] != 131])
-        assert len(matched_distances(points, off_line, 2)) >= len(off_line) - 1
-        assert counts.point_count[0] == pytest.approx(whole.point_count[0], abs=3)
+        on_line = ground.apply(TRANSFORM, self.DOTS[self.DOTS[:, 0] == 131])
+        near = np.linalg.norm(points[:, None] - on_line, axis=2) < 2
+        assert near.sum(axis=0).tolist() == [1] * len(on_line)
+        assert counts.point_count[0] == pytest.approx(whole.point_count[0], abs=1)
+
+    @pytest.mark.parametrize("step", [0.3, -0.3])
+    def test_between_files_whose_pixels_are_out_of_step(self, count, tmp_path, disc_model, step):
+        dots = np.array([(131 + row % 7 / 7 - 0.5, row) for row in range(20, 1000, 23)])
+        west = cut(tmp_path / "a.tif", discs(1020, WIDTH, dots), 0, 0, 131, None)
+        shifted = TRANSFORM @ Affine.translation(0, 3 + step)
+        east = cut(
+            tmp_path / "b.tif",
+            discs(1020, WIDTH, dots - (0, 3 + step)),
+            131,
+            0,
+            None,
+            None,
+            shifted,
+        )
+        _, points = count([west, east], None, disc_model, tile_size=256)
+        near = np.linalg.norm(points[:, None] - ground.apply(TRANSFORM, dots), axis=2) < 2
+        assert (near.sum(axis=0) != 1).sum() <= 1
 
 
 def test_repeat_flights(count, tmp_path):

@@ -9,8 +9,10 @@ from dataclasses import dataclass, field
 from countgeo.errors import InputError
 from countgeo_models.network import Network
 from countgeo_models.predictor import Predictor
+from countgeo_pipeline.canvas import Canvas
 from countgeo_pipeline.grid import Scale
 from countgeo_pipeline.plan import Tile, Tiling
+from countgeo_pipeline.seams import settle_seams
 from countgeo_pipeline.tally import Ground, Sighting, Tally, read_ground, tally_tile
 
 DEFAULT_TILE_PX = 1024
@@ -49,13 +51,14 @@ class Counter:
 
         tallies: list[Tally | None] = [None] * len(tiles)
         for grounds in by_shape.values():
-            canvases = [ground.canvas for ground in grounds.values()]
-            with self.turns:
-                predictions = self.predictor(
-                    [c.pixels for c in canvases], [c.valid for c in canvases]
-                )
-            for (index, ground), seen in zip(grounds.items(), predictions, strict=True):
-                sighting = Sighting(seen.cells, seen.anchors, seen.points, seen.scores)
+            sightings = self._look([ground.canvas for ground in grounds.values()])
+            for (index, ground), seen in zip(grounds.items(), sightings, strict=True):
+                sighting = settle_seams(tiles[index], ground, seen, self.tiling, self._look)
                 seconds = (time.thread_time() - started) / len(tiles)
                 tallies[index] = tally_tile(tiles[index], ground, sighting, seconds)
         return tallies
+
+    def _look(self, canvases: Sequence[Canvas]) -> list[Sighting]:
+        with self.turns:
+            found = self.predictor([c.pixels for c in canvases], [c.valid for c in canvases])
+        return [Sighting(seen.cells, seen.anchors, seen.points, seen.scores) for seen in found]
