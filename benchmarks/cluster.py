@@ -2,9 +2,11 @@
 
 import json
 import os
+import statistics
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -83,15 +85,20 @@ def standing_cluster(folder: Path, workers: int) -> Iterator[Client]:
 
 
 def speedup(bench: Bench) -> None:
-    seconds = {}
+    """The whole command also imports torch and writes the file, which no worker can share."""
+    request = Request.check(bench.scene, open_model(bench.model), Inputs(fields=bench.fields))
+    counting, whole = [], []
     for workers in (1, 2):
         with standing_cluster(bench.folder, workers) as client:
             command = bench.command("--scheduler", client.scheduler.address, "--overwrite")
-            seconds[workers] = median_of(bench.repeats, partial(measure, command)).seconds
-    click.echo(
-        f"Whole command on one one-core worker {seconds[1]:.1f} s, on two {seconds[2]:.1f} s: "
-        f"{seconds[1] / seconds[2]:.2f} times as fast"
-    )
+            whole.append(median_of(bench.repeats, partial(measure, command)).seconds)
+            count = partial(_count_afresh, request, client, bench.folder / "counted.gpkg")
+            counting.append(statistics.median(timeit.repeat(count, number=1, repeat=bench.repeats)))
+    for name, (one, two) in {"Counting": counting, "The whole command": whole}.items():
+        click.echo(
+            f"{name}: {one:.1f} s on one one-core worker and {two:.1f} s on two, which is "
+            f"{one / two:.2f} times as fast"
+        )
 
 
 def kill(bench: Bench) -> None:
@@ -130,13 +137,12 @@ def feed(bench: Bench) -> None:
         copy.hardlink_to(bench.scene)
     out, inputs = bench.folder / "feed.gpkg", Inputs(fields=bench.fields)
     request = Request.check(copies, open_model(bench.model), inputs, overlap="separate")
-    with standing_cluster(bench.folder, 1) as client, open_journal(out) as journal:
+    with standing_cluster(bench.folder, 1) as client:
         client.run(metered.record)
         client.run(metered.replay)
-        cluster = Cluster.check(client.scheduler.address, None, None, "auto", None)
         scheduler = psutil.Process(client.run_on_scheduler(os.getpid))
         costs = {"client": -time.process_time(), "scheduler": -sum(scheduler.cpu_times()[:2])}
-        Ledger(request, journal, "auto").complete(cluster, None)
+        _count_afresh(request, client, out)
         costs["client"] += time.process_time()
         costs["scheduler"] += sum(scheduler.cpu_times()[:2])
         sizes = _task_sizes(client)
@@ -154,6 +160,14 @@ def feed(bench: Bench) -> None:
         f"Estimate, at {GPU_PX_PER_S / 1e6:.0f} Mpx/s for each GPU: one run feeds {fed:.1f} GPU "
         f"workers. Writing then takes as long as {written:.1f} of them take to count"
     )
+
+
+def _count_afresh(request: Request, client: Client, out: Path) -> None:
+    """The part of `infer` from joining the cluster to the last saved tile."""
+    cluster = Cluster.check(client.scheduler.address, None, None, "auto", None)
+    with open_journal(out) as journal:
+        journal.mark_published([])  # An output with no tiles, so the saved ones are dropped.
+        Ledger(request, journal, "auto").complete(cluster, None)
 
 
 def _task_sizes(client: Client) -> list[int]:

@@ -23,7 +23,7 @@ class Previous:
     done: frozenset[str]
     """The scenes that it has counts for."""
     inputs_digest: str | None
-    """Of the inputs that it is up to date with. None once a layer has been deleted."""
+    """Of the inputs that it is up to date with. None once a part of it has been deleted."""
 
     @classmethod
     def find(cls, path: Path, overwrite: bool) -> "Previous | None":
@@ -40,7 +40,8 @@ class Previous:
             raise InputError(f"{path} exists, and was written by {writer}. {_WAY_OUT}")
         done = query(path, "SELECT scene FROM scenes WHERE status = 'done'")
         layers = {name for (name,) in query(path, "SELECT table_name FROM gpkg_contents")}
-        digest = settings.get("inputs_sha256") if layers >= set(LAYERS) else None
+        is_whole = layers >= set(LAYERS) and "totals" in settings
+        digest = settings.get("inputs_sha256") if is_whole else None
         return cls(path, settings, frozenset(scene for (scene,) in done), digest)
 
     def check_extended_by(self, settings: Mapping[str, str], scenes: list[str]) -> None:

@@ -30,6 +30,7 @@ def test_only_tiles_with_a_field_and_valid_pixels_reach_the_network(job, monkeyp
 
 def test_memory_does_not_grow_with_the_scene_or_its_points(job, monkeypatch):
     monkeypatch.setattr(embedded, "CPU_COUNT", 1)
+    monkeypatch.setattr(embedded, "SPARE_THREADS", 0)  # Two threads would peak together by chance.
     monkeypatch.setattr(dispatch, "CPU_TASK_PX", 256**2)  # Full tasks, on scenes this small too.
 
     def peak_bytes(side):

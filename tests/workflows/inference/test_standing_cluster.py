@@ -5,6 +5,7 @@ import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import dask
 import pytest
 
 import countgeo
@@ -179,5 +180,8 @@ def test_a_scheduler_that_is_not_there(job):
             "absent.json": "absent.json is not a scheduler file",
             "cut.json": "cut.json is not a scheduler file",
         }.items():
-            with pytest.raises(countgeo.ClusterError, match=message):
-                countgeo.infer("scenes", scheduler=scheduler, wait=0.5)
+            with (
+                dask.config.set({"distributed.comm.timeouts.connect": "0.5s"}),
+                pytest.raises(countgeo.ClusterError, match=message),
+            ):
+                countgeo.infer("scenes", scheduler=scheduler)

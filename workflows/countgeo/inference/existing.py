@@ -14,7 +14,6 @@ from distributed.versions import VersionMismatchWarning
 
 from countgeo.errors import ClusterError
 
-_CONNECT_S = 20
 _MUST_MATCH = ("countgeo", "distributed", "python")
 
 
@@ -25,7 +24,7 @@ def join(scheduler: str, wait_s: float) -> Iterator[Client]:
     address = _read_address(Path(scheduler)) if is_file else scheduler
     try:
         with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
-            client = Client(address, timeout=min(wait_s, _CONNECT_S), set_as_default=False)
+            client = Client(address, set_as_default=False)
     except (OSError, TypeError, ValueError, RuntimeError) as error:
         raise ClusterError(
             f"Cannot reach the scheduler {address} ({error}). Check the address, and for tls:// "

@@ -99,13 +99,13 @@ def infer(
             log.error("%s %s", name, cause)
 
         if precision == "auto":  # Keep to the first choice, whatever hardware resumes the run.
-            first = previous.settings["precision"] if previous else journal.recall("precision")
+            first = previous.settings.get("precision") if previous else journal.recall("precision")
             precision = first or "auto"
-        ledger, current = Ledger(request, journal, precision), previous and previous.inputs_digest
-        if current != request.inputs_digest():
+        ledger = Ledger(request, journal, precision)
+        if not (previous and previous.inputs_digest == request.inputs_digest()):
             ledger.complete(cluster, batch_size)
         # A damaged scene is tried by every run. When it fails again, nothing has changed.
-        if previous and current == ledger.request.inputs_digest():
+        if previous and previous.inputs_digest == ledger.request.inputs_digest():
             log.info("%s is up to date.", out)
             totals = Totals.read(previous.settings)
         else:
