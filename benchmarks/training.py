@@ -21,10 +21,8 @@ def main(data: Path, side: int, max_time: str) -> None:
     options = ["--labels", labels, "--max-time", max_time, "--out", out, "--overwrite"]
     result = measure([*COUNTGEO, "train", scene, *options])
     how = open_model(out).model.card.training
-    waiting = how["waiting_s"] / how["seconds"]
-    click.echo(
-        f"{result}: {how['steps']:,} steps in {how['seconds']:.0f} s, {waiting:.0%} of it making batches"
-    )
+    click.echo(f"{result}, with {how['steps']:,} steps in {how['seconds']:.0f} s")
+    click.echo(f"Making batches took {how['waiting_s'] / how['seconds']:.0%} of the steps' time")
 
 
 if __name__ == "__main__":

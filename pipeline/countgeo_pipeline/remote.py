@@ -1,10 +1,12 @@
 """Scenes at URLs: how GDAL is to reach them, and keeping their secrets out of what is written."""
 
+import ctypes
 import logging
 import re
 from urllib.parse import quote
 
 import rasterio
+from rasterio import _base
 
 _FILE_SYSTEMS = {"http": "/vsicurl/http://", "https": "/vsicurl/https://", "s3": "/vsis3/"}
 
@@ -51,6 +53,22 @@ def gdal_options(source: str) -> dict[str, object]:
         "GDAL_HTTP_CONNECTTIMEOUT": 20,
         "GDAL_HTTP_TIMEOUT": 300,
     }
+
+
+def entity_tag(path: str) -> str | None:
+    """The ETag of a file that GDAL can reach, which its server changes whenever the file does.
+
+    Only GDAL holds the credentials to ask for it, and rasterio does not wrap that call. It is found
+    through rasterio's extension, which every system but Windows searches with its libraries.
+    """
+    gdal, strings = ctypes.CDLL(_base.__file__), ctypes.c_void_p
+    if not hasattr(gdal, "VSIGetFileMetadata"):
+        return None
+    gdal.VSIGetFileMetadata.restype, gdal.CSLFetchNameValue.restype = strings, ctypes.c_char_p
+    headers = strings(gdal.VSIGetFileMetadata(path.encode(), b"HEADERS", None))
+    tag: bytes | None = gdal.CSLFetchNameValue(headers, b"ETag")
+    gdal.CSLDestroy(headers)
+    return tag.decode("latin-1") if tag else None
 
 
 def censor_rasterio_logs() -> None:

@@ -18,7 +18,7 @@ from countgeo_pipeline.bands import Bands, describe_bands
 from countgeo_pipeline.datasets import borrow
 from countgeo_pipeline.errors import InputError, SceneError
 from countgeo_pipeline.integrity import check_size, check_whole, pixel_bytes
-from countgeo_pipeline.remote import is_remote, shown
+from countgeo_pipeline.remote import entity_tag, is_remote, shown
 
 _AS_IN_QGIS = Affine.scale(1, -1)
 """QGIS draws an image with no georeferencing below the x axis."""
@@ -122,7 +122,7 @@ def open_scene(source: str, options: SceneOptions | None = None) -> Scene:
             return Scene(
                 name=name,
                 source=source,
-                version=_version([source] if is_remote(source) else dataset.files),
+                version=" ".join(map(_version, dataset.files)),
                 width=dataset.width,
                 height=dataset.height,
                 transform=transform,
@@ -136,10 +136,12 @@ def open_scene(source: str, options: SceneOptions | None = None) -> Scene:
             raise SceneError(name, str(error)) from None
 
 
-def _version(files: Sequence[str]) -> str:
-    """Masks, world files and a VRT's sources count too. Nothing says that a URL is unchanged."""
-    states = [None if is_remote(f) or not Path(f).exists() else Path(f).stat() for f in files]
-    return " ".join(f"{s.st_size}@{s.st_mtime_ns}" if s else uuid.uuid4().hex for s in states)
+def _version(file: str) -> str:
+    """Of one of a scene's files, such as its mask. Where it is unknown, it never repeats."""
+    if is_remote(file):
+        return entity_tag(file) or uuid.uuid4().hex
+    state = Path(file).stat() if Path(file).exists() else None
+    return f"{state.st_size}@{state.st_mtime_ns}" if state else uuid.uuid4().hex
 
 
 def _georeferencing(dataset: DatasetReader, given_crs: str | None) -> tuple[Affine, str | None]:

@@ -166,6 +166,23 @@ def test_urls_count_as_the_file_does_and_keep_their_secrets(
     assert_no_secrets(result)
 
 
+@pytest.mark.parametrize("signed", [False, True])
+def test_an_object_is_counted_again_only_once_it_has_changed(s3, lively_model, tmp_path, signed):
+    where, out = {"Bucket": "flights", "Key": f"june/{signed}.tif"}, tmp_path / "counts.gpkg"
+
+    def count(seed):
+        s3.put_object(
+            **where, Body=write_raster(tmp_path / "a.tif", noise(90, 90, seed=seed)).read_bytes()
+        )
+        url = "s3://{Bucket}/{Key}".format(**where)
+        url = s3.generate_presigned_url("get_object", where) if signed else url
+        return countgeo.infer(url, out, model=lively_model)
+
+    first, same, changed = count(1), count(1), count(2)
+    assert same.tiles_counted == 0 < first.tiles_counted == changed.tiles_counted
+    assert same.count == first.count != changed.count
+
+
 def test_a_refused_signature(https, lively_model, tmp_path, assert_no_secrets):
     url = f"{https}/signed.tif?{TOKEN}-expired"
     with pytest.raises(InputError, match=r"signed\.tif cannot be read.*403.*signature") as refusal:

@@ -26,8 +26,8 @@ from countgeo_pipeline import datasets
 from countgeo_pipeline.output.files import replacing
 from countgeo_pipeline.sources import Sources
 
-_CLOSING_S = 1.0
-"""Left over for saving the model and for the process to end."""
+_SPARE_S = 10
+"""This long, or a twentieth of the time, is left for Python to start and for saving."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def train(
             second_step,
         )
         checkpoint = Checkpoint(out, repr((countgeo.__version__, data.digest, settings)))
-        deadline = started + budget_s - _CLOSING_S
+        deadline = started + budget_s - min(_SPARE_S, budget_s / 20)
         start = earlier.model if earlier else None
         learning = Learning(
             data, chosen, start, validator, checkpoint, deadline, steps, seed, second_step
