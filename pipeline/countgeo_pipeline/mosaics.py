@@ -76,6 +76,15 @@ class Grouping:
         return [Mosaic(name, tuple(members[name])) for name in sorted(members)]
 
     def name_of(self, scene: str) -> str:
+        if (name := self.find_name(scene)) is None:
+            raise InputError(
+                f"--group-by {self.pattern} matches nothing in {scene}. Correct the pattern, or "
+                "leave that scene out."
+            )
+        return name
+
+    def find_name(self, scene: str) -> str | None:
+        """The name of a scene's mosaic, or None where the pattern does not match it."""
         if self.pattern is None:
             return scene if self.column else ""
         if self.pattern == "folder":
@@ -87,7 +96,7 @@ class Grouping:
                 f"--group-by {self.pattern} is not a regular expression: {error}."
             ) from None
         if not found:
-            raise InputError(f"--group-by {self.pattern} matches nothing in {scene}.")
+            return None
         return "_".join(filter(None, found.groups())) or found.group()
 
 

@@ -33,7 +33,10 @@ class Survey:
 
     @cached_property
     def group_names(self) -> list[str]:
-        return sorted(set(map(self.grouping.name_of, self.names)))
+        """A scene that could not be opened need not have a group."""
+        names = {self.grouping.name_of(scene.name) for scene in self.scenes}
+        failed = map(self.grouping.find_name, self.errors)
+        return sorted(names | {name for name in failed if name is not None})
 
     @property
     def crs(self) -> str | None:

@@ -1,3 +1,6 @@
+from pathlib import Path
+
+import click
 import pytest
 from click.testing import CliRunner
 
@@ -45,6 +48,23 @@ def test_the_command_line_wins_then_the_commands_table(parse):
     text = 'scenes = "a"\nout = "top.gpkg"\n[infer]\nout = "table.gpkg"\n[train]\nseed = 1'
     assert parse(text)["out"] == "table.gpkg"
     assert parse(text, "infer", "--out", "line.gpkg")["out"] == "line.gpkg"
+
+
+def test_a_path_may_start_at_home(parse):
+    options = parse('scenes = ["~/a.tif", "~b.tif"]\nout = "~/c.gpkg"')
+    assert options["scenes"] == (f"{Path.home()}/a.tif", "~b.tif")
+    assert options["out"] == f"{Path.home()}/c.gpkg"
+
+
+def test_inspect_reads_the_settings_of_infer(parse):
+    job = (Path(__file__).parents[2] / "workflows/jobs/job.toml").read_text()
+    assert parse(job, "inspect")["fields"] == "fields.gpkg"
+    text = "inset = 1\n[inspect]\nmodel = 'a'\n[infer]\nmodel = 'b'\ninset = 2\nno-points = true"
+    options = parse(text, "inspect")
+    assert (options["model"], options["inset"]) == ("a", 2)
+    for text in ("[infer]\ntilesize = 5", "[inspect]\nout = 'a.gpkg'"):
+        with pytest.raises(click.BadParameter, match="no such option"):
+            parse(text, "inspect")
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from countgeo_pipeline.fields import Fields
 from countgeo_pipeline.grid import Scale
 from countgeo_pipeline.labels.labelled import Labelled
 from countgeo_pipeline.mosaics import Grouping, Overlap
+from countgeo_pipeline.output.files import as_url
 from countgeo_pipeline.scene import Scene
 from countgeo_pipeline.sources import Sources, as_list
 from countgeo_pipeline.survey import open_each
@@ -79,7 +80,8 @@ def inspect(
     with found.noting_warnings(), ExitStack() as stack:
         stack.callback(datasets.close_all)
         # Labels are for training, which has no use for a model that happens to lie about.
-        usual_model = model_path(None).is_file() or not (sources or inputs.fields)
+        usual = model_path(None)
+        usual_model = as_url(usual) or usual.is_file() or not (sources or inputs.fields)
         if model or (usual_model and not has_labels):
             with found.checking():
                 stored = open_model(model)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from countgeo.errors import ModelError
 from countgeo_models.model_file import MAX_BYTES, Model
+from countgeo_pipeline.output.files import as_url
 
 DEFAULT_MODEL = "model.safetensors"
 
@@ -28,6 +29,8 @@ def model_path(name: str | Path | None) -> Path:
 
 def open_model(name: str | Path | None) -> StoredModel:
     path = model_path(name)
+    if url := as_url(path):
+        raise ModelError(f"{url} is a URL. Download the model, and give the file's path.")
     if not path.is_file():
         raise ModelError(
             f"There is no model at {path}, and none is bundled. Pass --model, or train one: "

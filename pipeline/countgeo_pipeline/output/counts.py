@@ -1,6 +1,7 @@
 """The `counts` layer: tile sums gathered into one row for each field."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,7 @@ from countgeo_pipeline.survey import Survey
 from countgeo_pipeline.tally import Tally
 
 MAX_ROWS = 10_000_000
+_BATCH_ROWS = 10_000
 _RESERVED = ("count_low", "count_high", "flag")
 
 log = logging.getLogger("countgeo")
@@ -70,49 +72,58 @@ class Counts:
 
     def layer(self) -> Layer:
         survey = self._survey
-        if survey.fields:
-            row, group = np.divmod(np.arange(len(self._gsp)), len(self._groups))
-            labels = {"field_id": survey.fields.ids.take(row)}
-            if survey.grouping.column:
-                labels[survey.grouping.column] = pa.array(survey.group_names).take(group)
-            shapes = survey.fields.stored.shapes[row]
-            areas_m2 = survey.field_areas_m2()[row]
-        else:
-            labels = {
-                "field_id": pa.nulls(len(self._gsp), pa.int64()),
-                "scene": pa.array(survey.names),
-            }
-            if survey.grouping.column == "group":
-                labels["group"] = pa.array(map(survey.grouping.name_of, survey.names))
-            shapes, areas_m2 = survey.footprints(), survey.scene_areas_m2()
-        columns = labels | self._measures(areas_m2)
-        if survey.fields:
-            theirs = _users_columns(survey.fields, [*columns, *_RESERVED])
-            columns = {name: column.take(row) for name, column in theirs.items()} | columns
+        shapes = survey.fields.stored.shapes if survey.fields else survey.footprints()
         shapes, geometry_type = _one_type(shapes)
-        table = pa.table(
-            columns | {GEOMETRY: pa.array(shapely.to_wkb(shapes, flavor="iso"), pa.binary())}
-        )
-        return Layer("counts", [table], geometry_type, survey.crs)
+        batches = self._by_field(survey.fields, shapes) if survey.fields else self._by_scene(shapes)
+        return Layer("counts", batches, geometry_type, survey.crs)
 
-    def _measures(self, areas_m2: Floats) -> dict[str, pa.Array]:
+    def _by_scene(self, shapes: Shapes) -> Iterator[pa.Table]:
+        survey = self._survey
+        labels = {"field_id": pa.nulls(len(shapes), pa.int64()), "scene": pa.array(survey.names)}
+        if survey.grouping.column == "group":
+            labels["group"] = pa.array(map(survey.grouping.find_name, survey.names), pa.string())
+        measures = self._measures(np.arange(len(shapes)), survey.scene_areas_m2())
+        yield pa.table(labels | measures | {GEOMETRY: _wkb(shapes)})
+
+    def _by_field(self, fields: Fields, shapes: Shapes) -> Iterator[pa.Table]:
+        """In batches, since every group repeats each field's shape and columns."""
+        survey = self._survey
+        groups, areas_m2 = pa.array(survey.group_names), survey.field_areas_m2()
+        theirs = None
+        for start in range(0, len(self._gsp), _BATCH_ROWS):
+            rows = np.arange(start, min(start + _BATCH_ROWS, len(self._gsp)))
+            row, group = np.divmod(rows, len(groups))
+            ours = {"field_id": fields.ids.take(row)}
+            if survey.grouping.column:
+                ours[survey.grouping.column] = groups.take(group)
+            ours |= self._measures(rows, areas_m2[row])
+            if theirs is None:
+                theirs = _users_columns(fields, [*ours, *_RESERVED])
+            span = slice(row[0], row[-1] + 1)
+            columns = {name: column[span].take(row - row[0]) for name, column in theirs.items()}
+            yield pa.table(columns | ours | {GEOMETRY: _wkb(shapes[span]).take(row - row[0])})
+
+    def _measures(self, rows: Ints, areas_m2: Floats) -> dict[str, pa.Array]:
+        covered, points = self._coverage[rows], self._points[rows]
         # Rounding leaves a hair's breadth where a field only touches the imagery, or fills it.
-        unseen = self._coverage < 1e-6
-        coverage = np.select([unseen, self._coverage > 0.9999], [0, 1], self._coverage)
-        gsp = self._gsp.round(9) + 0.0
-        count = self._blend.count(gsp, self._points)
+        unseen = covered < 1e-6
+        coverage = np.select([unseen, covered > 0.9999], [0, 1], covered)
+        gsp = self._gsp[rows].round(9) + 0.0
+        count = self._blend.count(gsp, points)
         with np.errstate(divide="ignore", invalid="ignore"):
             per_m2 = count / (areas_m2 * coverage)
         return {
             "count": pa.array(count, mask=unseen),
             "gsp_count": pa.array(gsp, mask=unseen | (not self._blend.gsp)),
-            "point_count": pa.array(
-                self._points.astype(np.int64), mask=unseen | (not self._blend.pet)
-            ),
+            "point_count": pa.array(points.astype(np.int64), mask=unseen | (not self._blend.pet)),
             "area_m2": pa.array(areas_m2, mask=~np.isfinite(areas_m2)),
             "count_per_m2": pa.array(per_m2, mask=~np.isfinite(per_m2)),
             "coverage": pa.array(coverage),
         }
+
+
+def _wkb(shapes: Shapes) -> pa.Array:
+    return pa.array(shapely.to_wkb(shapes, flavor="iso"), pa.binary())
 
 
 def _users_columns(fields: Fields, ours: list[str]) -> dict[str, pa.Array]:

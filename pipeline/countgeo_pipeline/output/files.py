@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
@@ -9,10 +10,21 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from countgeo_pipeline.errors import InputError
+from countgeo_pipeline.remote import shown
+
+
+def as_url(path: Path) -> str | None:
+    """The URL that a path was made from, if any, without its secrets. `Path` turns // into /."""
+    text = path.as_posix()
+    if not re.match(r"/vsi|\w\w+:/", text):
+        return None
+    return shown(re.sub(r"(?<=\w\w):/", "://", text, count=1))
 
 
 def check_destination(path: Path, inputs: Iterable[str | Path | None] = ()) -> None:
     """Refuse, before any work, a place that cannot or must not be written."""
+    if url := as_url(path):
+        raise InputError(f"{url} is a URL. Give --out a local path, and upload the result.")
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give --out a file name.")
     if path.exists() and any(i and Path(i).exists() and path.samefile(i) for i in inputs):

@@ -88,16 +88,17 @@ class Journal:
     def mark_published(self, keys: Collection[bytes]) -> None:
         """The output now holds these tiles. The others are dropped once they are the most."""
         with suppress(OSError):  # The run has succeeded, even if its output filled the disk.
+            (self.folder / "overwriting").unlink(missing_ok=True)
             if len(keys) < len(self) / 2:
                 self._keep_only(keys)
-            self.note("published", str(len(self)))
 
-    def forget_if_published(self) -> None:
-        """Start afresh, unless a run was cut short since the output was last written."""
-        if self.recall("published") == str(len(self)):
-            self._keep_only([])
-            for name in ("published", "precision"):
-                self.note(name, "")
+    def start_overwriting(self) -> None:
+        """Start afresh, unless a run that did so was cut short."""
+        if not self.recall("overwriting"):
+            with explaining(self._path):
+                self._keep_only([])
+            self.note("precision", "")
+            self.note("overwriting", "unfinished")
 
     def recall(self, name: str) -> str:
         """A short note that an earlier run left, or ''."""
@@ -147,6 +148,12 @@ def open_journal(out: Path) -> Iterator[Journal]:
         raise InputError(
             f"Another run is writing {out}. Wait for it, or choose another --out."
         ) from None
+    except OSError as error:
+        raise OSError(
+            f"Cannot lock {folder / 'lock'} ({error.strerror or error}), which keeps two runs from "
+            f"writing {out.name} at once. Check that you may write there and that its disk is "
+            "mounted with file locks, or choose an --out on another disk."
+        ) from error
     with lock:
         remove_drafts(out)
         remove_drafts(folder / "tiles")

@@ -3,12 +3,14 @@
 import json
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import shapely
 
 from countgeo_pipeline.output.geopackage import GEOMETRY, Layer
+from countgeo_pipeline.output.places import places_of
 from countgeo_pipeline.plan import Tile
 from countgeo_pipeline.survey import Survey
 from countgeo_pipeline.tally import NO_FIELD, Tally
@@ -75,8 +77,8 @@ def count_map_layer(results: Results) -> Layer:
     return Layer("count_map", batches())
 
 
-def scenes_layer(survey: Survey, seconds: Mapping[str, float]) -> Layer:
-    names = survey.names
+def scenes_layer(survey: Survey, seconds: Mapping[str, float], out: Path) -> Layer:
+    names, places = survey.names, places_of(survey.names, out)
     table = pa.table(
         {
             "scene": names,
@@ -86,6 +88,8 @@ def scenes_layer(survey: Survey, seconds: Mapping[str, float]) -> Layer:
                 [s and s.resolution_m for s in survey.by_name()], pa.float64()
             ),
             "seconds": [round(seconds.get(name, 0.0), 3) for name in names],
+            "relative_path": [place.relative_path for place in places],
+            "absolute_path": [place.absolute_path for place in places],
             GEOMETRY: pa.array(shapely.to_wkb(survey.footprints()), pa.binary()),
         }
     )

@@ -22,7 +22,7 @@ from countgeo_pipeline.output.layers import (
     run_layer,
     scenes_layer,
 )
-from countgeo_pipeline.output.previous import LAYERS, Previous
+from countgeo_pipeline.output.previous import LAYERS, Previous, check_closed
 from countgeo_pipeline.survey import Survey
 
 PASSES = 3
@@ -69,10 +69,10 @@ def write_output(
         local = Path(folder, "counts.gpkg")
         previous, before = Previous.find(out, overwrite=True), _state(out)
         with explaining(local, "Make room there or set TMPDIR to a larger disk"):
-            holds_more = previous is not None and _carry_over(previous, local, survey)
+            loss = _carry_over(previous, local, survey) if previous else "could not be carried over"
             rows = write_layer(local, counts.layer())
             points = write_layer(local, points_layer(survey, results()))
-            write_layer(local, scenes_layer(survey, seconds))
+            write_layer(local, scenes_layer(survey, seconds, out))
             write_layer(local, count_map_layer(results()))
             [(count, covered)] = query(local, 'SELECT total("count"), count("count") FROM counts')
             totals = Totals(count, rows, rows - covered, points)
@@ -86,16 +86,20 @@ def write_output(
             write_layer(local, run_layer({**settings, "rows_digest": _digest(local, settings)}))
         with explaining(out), replacing(out) as draft:
             shutil.copyfile(local, draft)
-            if Previous.find(out, overwrite=True) and (holds_more or _state(out) != before):
-                _keep_dated_copy(out)
+            check_closed(out)
+            if _state(out) != before:
+                loss = "changed while the new file was written"
+            if loss and out.exists() and out.stat().st_size:
+                _keep_dated_copy(out, loss)
     return totals
 
 
-def _carry_over(previous: Previous, local: Path, survey: Survey) -> bool:
-    """Start from the earlier file. Returns whether it has rows that the new one will not."""
+def _carry_over(previous: Previous, local: Path, survey: Survey) -> str | None:
+    """Start from the earlier file. Returns what it holds that the new one will not, if anything."""
     shutil.copyfile(previous.path, local)
-    edited = _digest(local, previous.settings) != previous.settings.get("rows_digest")
-    return edited or not previous.done.isdisjoint(survey.errors)
+    if _digest(local, previous.settings) != previous.settings.get("rows_digest"):
+        return "had edited rows"
+    return "had counts of a scene that now fails" if previous.has_counts_of(survey.errors) else None
 
 
 def _digest(path: Path, settings: Mapping[str, str]) -> str:
@@ -108,10 +112,8 @@ def _state(path: Path) -> tuple[int, int] | None:
     return (path.stat().st_size, path.stat().st_mtime_ns) if path.exists() else None
 
 
-def _keep_dated_copy(out: Path) -> None:
+def _keep_dated_copy(out: Path, reason: str) -> None:
     copy = out.with_stem(f"{out.stem}.{datetime.now():%Y-%m-%d-%H%M%S-%f}")
     with replacing(copy) as draft:
         shutil.copyfile(out, draft)
-    log.warning(
-        "%s had edited rows, or counts of a scene that now fails. It is kept as %s.", out, copy
-    )
+    log.warning("%s %s. It is kept as %s.", out, reason, copy)

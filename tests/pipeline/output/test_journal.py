@@ -1,3 +1,5 @@
+import errno
+
 import pytest
 
 from countgeo_pipeline.errors import InputError
@@ -44,17 +46,30 @@ def test_stale_tiles_are_dropped_once_they_are_the_most(tmp_path):
         assert held(tmp_path) == kept
 
 
-def test_starting_afresh_spares_an_unfinished_run(tmp_path):
+def test_overwriting_resumes_only_an_unfinished_overwrite(tmp_path):
     with open_journal(tmp_path / "a.gpkg") as journal:
         journal.add(KEYS[0], b"")
         journal.mark_published(KEYS[:1])
-        journal.add(KEYS[1], b"")
-        journal.forget_if_published()
-        assert len(journal) == 2
-        journal.mark_published(KEYS[:2])
-        journal.forget_if_published()
+        journal.add(KEYS[1], b"")  # As a run does that tries a damaged scene again.
+        journal.start_overwriting()
+        assert len(journal) == 0
+        journal.add(KEYS[2], b"")
+    with open_journal(tmp_path / "a.gpkg") as journal:
+        journal.start_overwriting()
+        assert len(journal) == 1
+        journal.mark_published(KEYS[2:3])
+        journal.start_overwriting()
         assert len(journal) == 0
     assert not list(tmp_path.iterdir())
+
+
+def test_a_disk_without_locks_is_named(tmp_path, monkeypatch):
+    def flock(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    with pytest.raises(OSError, match=r"a\.gpkg\.work/lock \(No locks available.*another disk"):
+        open_journal(tmp_path / "a.gpkg").__enter__()
 
 
 def test_one_run_at_a_time_by_any_name(tmp_path):

@@ -49,6 +49,9 @@ def no_pauses(monkeypatch):
         ("scenes --fields absent.shp", "absent.shp does not exist"),
         ("scenes --out counts.shp", "must end in .gpkg"),
         ("scenes --out text.tif/counts.gpkg", "not a writable folder"),
+        ("scenes --out s3://bucket/counts.gpkg", "s3://bucket/counts.gpkg is a URL"),
+        ("scenes --out https://me:key@127.0.0.1/c.gpkg?key", " https://127.0.0.1/c.gpkg is a URL"),
+        ("scenes --model https://127.0.0.1/m?token=key", " https://127.0.0.1/m is a URL"),
         ("scenes --workers 0", "--workers must be"),
         ("scenes --workers 2 --scheduler s.json", "Pass one"),
         ("scenes --slurm absent.toml", "absent.toml cannot be read"),
@@ -90,6 +93,21 @@ def test_a_corrupt_scene_costs_only_itself(job):
     (job / "scenes/c.tif").unlink()
     assert run_cli("infer", "--config", "job.toml").exit_code == 0
     assert read_layer("counts.gpkg", "counts").coverage.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(("fields", "groups"), [(None, ["a", "none"]), ("fields.gpkg", ["a", "a"])])
+def test_a_bad_scene_needs_no_group(job, fields, groups):
+    (job / "scenes/junk.tif").write_text("not an image")
+    result = countgeo.infer("scenes", fields=fields, group_by=r"/(\w)\.tif")
+    assert list(result.failed) == ["scenes/junk.tif"]
+    assert read_layer(result.out, "counts").group.fillna("none").tolist() == groups
+
+
+def test_fields_that_lie_only_on_a_bad_scene(job):
+    (job / "scenes/a.tif").write_text("not an image")
+    compressed_scene(job / "scenes/b.tif", left=9000)
+    with pytest.raises(countgeo.InputError, match=r"No polygon.*\n  scenes/a.tif cannot be read"):
+        countgeo.infer("scenes", fields="fields.gpkg")
 
 
 def test_a_passing_read_error_is_retried(job, monkeypatch):

@@ -17,6 +17,7 @@ import shapely
 from affine import Affine
 
 import countgeo
+from countgeo_pipeline.output import counts as counts_module
 from tests.support import CRS, TRANSFORM, noise, read_layer, read_run, write_fields, write_raster
 
 MEASURES = ["count", "gsp_count", "point_count", "area_m2", "count_per_m2", "coverage"]
@@ -49,7 +50,15 @@ def test_layers_and_columns(calm):
     ]
     assert columns(calm.out, "counts") == ["field_id", *MEASURES]
     assert columns(calm.out, "points") == ["scene", "col", "row", "score", "field_id"]
-    assert columns(calm.out, "scenes") == ["scene", "status", "error", "resolution_m", "seconds"]
+    assert columns(calm.out, "scenes") == [
+        "scene",
+        "status",
+        "error",
+        "resolution_m",
+        "seconds",
+        "relative_path",
+        "absolute_path",
+    ]
     counts, run = read_layer(calm.out, "counts"), read_run(calm.out)
     assert counts["count"].tolist() == pytest.approx((counts.gsp_count + counts.point_count) / 2)
     assert counts.area_m2.tolist() == pytest.approx([25_000] * 2, rel=2e-3)
@@ -123,6 +132,20 @@ def test_a_row_for_each_field_and_flight(job, options, column, values):
     assert counts.field_id.tolist() == [1, 1, 2, 2]
     assert counts[column].tolist() == values * 2
     assert counts.coverage.tolist() == [1, 1, 1, 0]
+
+
+def test_counts_are_written_in_batches(job, monkeypatch):
+    write_raster("scenes/b.tif", noise(100, 250, seed=1))
+    boxes = [shapely.box(x, 0, x + 50, 50) for x in range(0, 500, 100)]
+    write_fields("fields.gpkg", boxes, name=list("vwxyz"))
+    options = {"fields": "fields.gpkg", "overlap": "separate"}
+    whole = read_layer(countgeo.infer("scenes", **options).out, "counts")
+    (job / "counts.gpkg").unlink()
+    sizes, wkb = [], counts_module._wkb
+    monkeypatch.setattr(counts_module, "_BATCH_ROWS", 3)
+    monkeypatch.setattr(counts_module, "_wkb", lambda s: sizes.append(len(s)) or wkb(s))
+    assert read_layer(countgeo.infer("scenes", **options).out, "counts").equals(whole)
+    assert sizes == [2, 2, 2, 1]
 
 
 def test_the_users_columns_come_out_unchanged(job):

@@ -1,9 +1,11 @@
 import logging
 import os
 import pty
+import re
 
 from countgeo import progress as module
 from countgeo.progress import progress
+from tests.workflows.inference.rig import run_cli
 
 
 def test_plain_lines_without_a_terminal(monkeypatch, caplog):
@@ -14,6 +16,12 @@ def test_plain_lines_without_a_terminal(monkeypatch, caplog):
     line = caplog.messages[-1]
     assert line.startswith("Counting: 25%, ")
     assert line.endswith(" left, 1 of 4 Mpx")
+
+
+def test_log_lines_without_a_terminal_tell_the_time(job):
+    (job / "scenes/b.tif").write_text("not an image")
+    log = run_cli("infer", "scenes").stderr
+    assert re.search(r"^\d{4}-\d\d-\d\dT[\d:]{8}[+-][\d:]{5} Error: scenes/b.tif", log, re.M)
 
 
 def test_a_bar_on_a_terminal(monkeypatch, caplog):

@@ -5,6 +5,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import geopandas as gpd
 import pyogrio
@@ -16,6 +17,7 @@ import countgeo
 from countgeo.inference import worker
 from countgeo.inference.cluster import Cluster
 from tests.support import (
+    CRS,
     TRANSFORM,
     noise,
     random_model,
@@ -113,7 +115,54 @@ class TestOnlyNewWorkIsDone:
         assert other.count != first.count
 
 
+class TestASceneIsKnownByItsPlace:
+    def test_another_file_of_the_same_name_is_refused(self, first, job, monkeypatch):
+        (job / "july/scenes").mkdir(parents=True)
+        monkeypatch.chdir("july")
+        add_scene("a", 0, seed=1)
+        with pytest.raises(countgeo.InputError, match=r"job/scenes/a\.tif .*is another file"):
+            infer("../counts.gpkg", fields="../fields.gpkg", model="../model.safetensors")
+
+    def test_another_name_for_the_same_file(self, first, job):
+        add_scene("b", 300)
+        assert infer(scenes=job / "scenes").scenes == 2
+        (job / "scenes/a.tif").write_bytes(b"")
+        assert list(infer().failed) == ["scenes/a.tif"]
+        assert len(list(job.glob("counts.*.gpkg"))) == 1
+
+    def test_a_project_that_moves(self, first, job, monkeypatch):
+        monkeypatch.chdir(job.rename(job.with_name("moved")))
+        add_scene("b", 300)
+        assert infer().count > first.count
+
+    def test_an_output_that_moves_alone(self, first, job):
+        infer(scenes=job / "scenes")
+        add_scene("b", 300)
+        assert infer(first.out.rename("../moved.gpkg"), job / "scenes").count > first.count
+
+
 class TestNothingIsLost:
+    def test_a_change_of_model_or_shapes_is_told_in_words(self, first, job):
+        infer(overwrite=True, inset=5, fields_layer="fields", fields_crs=CRS)
+        run = read_run(first.out)
+        assert (run["inset"], run["fields_layer"], run["fields_crs"]) == ("5.0", "fields", CRS)
+        assert infer(inset=5).tiles_counted == 0
+        other = save_model(job / "other.safetensors", random_model(seed=1))
+        for words, options in {
+            "shapes differ.*--inset was 5.0 and is now unset": {},
+            "fields.gpkg, and this run has none": {"fields": None},
+            "another model": {"model": other},
+        }.items():
+            with pytest.raises(countgeo.InputError, match=words):
+                infer(**options)
+
+    def test_a_file_that_cannot_be_carried_over_is_kept(self, first, job):
+        execute("CREATE TABLE mine AS SELECT 5; DROP TABLE run")
+        theirs = Path("counts.gpkg").read_bytes()
+        infer(overwrite=True)
+        [copy] = job.glob("counts.*.gpkg")
+        assert copy.read_bytes() == theirs
+
     def test_a_run_that_would_lose_counts_is_refused(self, first, job):
         before = first.out.read_bytes()
         other_precision = "bf16" if first.precision == "fp32" else "fp32"

@@ -7,6 +7,8 @@ from typing import Any
 import click
 
 _WINDOWS_PATH = "Put a Windows path in single quotes."
+_ALSO_READS = {"inspect": "infer"}
+"""`inspect` checks a job before it runs, so it reads the job's own file."""
 
 
 def _load(ctx: click.Context, param: click.Parameter, path: Path | None) -> None:
@@ -21,13 +23,38 @@ def _load(ctx: click.Context, param: click.Parameter, path: Path | None) -> None
     root = ctx.find_root().command
     commands = root.commands if isinstance(root, click.Group) else {}
     top = {key: value for key, value in document.items() if not isinstance(value, dict)}
-    defaults = _defaults(ctx, path, top)
-    for name in document.keys() - top.keys():
+    tables = {name: table for name, table in document.items() if name not in top}
+    for name in tables:
         if name.lower() not in commands:
             raise click.BadParameter(f"{path} has a table [{name}], and there is no such command.")
-        if name.lower() == ctx.command.name:
-            defaults |= _defaults(ctx, path, document[name])
+    other = commands.get(_ALSO_READS.get(ctx.command.name or "", ""))
+    defaults = _defaults(ctx, path, _without_own(other, ctx.command, top))
+    for command in filter(None, (other, ctx.command)):
+        for name, table in tables.items():
+            if name.lower() == command.name:
+                defaults |= _defaults(ctx, path, _without_own(command, ctx.command, table))
     ctx.default_map = defaults
+
+
+def _without_own(
+    other: click.Command | None, reader: click.Command, table: dict[str, Any]
+) -> dict[str, Any]:
+    """A table without the keys that only another command has."""
+    return {
+        key: value
+        for key, value in table.items()
+        if _param(reader, key) or not (other and _param(other, key))
+    }
+
+
+def _spelled(key: str) -> str:
+    return key.lower().replace("_", "-")
+
+
+def _param(command: click.Command, key: str) -> click.Parameter | None:
+    names = {_spelled(key), f"--{_spelled(key)}"}
+    params = (p for p in command.params if p.expose_value and names & {*p.opts, *p.secondary_opts})
+    return next(params, None)
 
 
 def _defaults(ctx: click.Context, path: Path, table: dict[str, Any]) -> dict[str, Any]:
@@ -41,23 +68,19 @@ def _defaults(ctx: click.Context, path: Path, table: dict[str, Any]) -> dict[str
 
 
 def _default(ctx: click.Context, path: Path, key: str, value: Any) -> tuple[str, Any]:
-    spelled = key.lower().replace("_", "-")
-    for param in ctx.command.params:
-        negated = f"--{spelled}" in param.secondary_opts
-        if (
-            param.name
-            and param.expose_value
-            and (negated or {spelled, f"--{spelled}"} & set(param.opts))
-        ):
-            break
-    else:
+    param = _param(ctx.command, key)
+    if not (param and param.name):
         raise click.BadParameter(f"{path} sets {key}, and {ctx.command.name} has no such option.")
-    if negated:
+    if f"--{_spelled(key)}" in param.secondary_opts:
         return param.name, not click.BOOL.convert(str(value), param, ctx)
     # As text, a value meets the same checks as on the command line.
     texts = [str(item) for item in value] if isinstance(value, list) else [str(value)]
     if min("".join(texts), default=" ") < " ":  # In double quotes, \t is a tab.
         raise click.BadParameter(f"{path} has a control character in {key}. {_WINDOWS_PATH}")
+    # No shell has seen these.
+    texts = [
+        f"{Path.home()}{text[1:]}" if text.startswith(("~/", "~\\")) else text for text in texts
+    ]
     return param.name, texts if param.multiple or param.nargs != 1 else ",".join(texts)
 
 

@@ -4,6 +4,7 @@ import gc
 import logging
 import signal
 import sys
+from datetime import datetime
 from typing import Any
 
 import click
@@ -37,7 +38,9 @@ class _Stderr(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         level = "" if record.levelno == logging.INFO else f"{record.levelname.title()}: "
-        print(level + record.getMessage(), file=sys.stderr, flush=True)
+        time = datetime.fromtimestamp(record.created).astimezone().isoformat(timespec="seconds")
+        stamp = "" if sys.stderr.isatty() else f"{time} "  # A job's log is read days later.
+        print(stamp + level + record.getMessage(), file=sys.stderr, flush=True)
 
 
 @click.group(

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import countgeo
@@ -10,11 +10,14 @@ from countgeo.counting import tiling_for
 from countgeo.errors import InputError
 from countgeo.inputs import Inputs
 from countgeo.model_store import StoredModel
+from countgeo_pipeline.errors import SceneError
+from countgeo_pipeline.fields import Fields
 from countgeo_pipeline.mosaics import Grouping, Overlap
 from countgeo_pipeline.output.counts import Blend, check_row_limit
 from countgeo_pipeline.plan import Tile, Tiling, plan_tiles
+from countgeo_pipeline.scene import Scene
 from countgeo_pipeline.sources import Sources
-from countgeo_pipeline.survey import Survey
+from countgeo_pipeline.survey import Survey, list_failures
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class Request:
     blend: Blend
     settings: dict[str, str]
     """All that decides what a count means. An output is only extended under the same settings."""
+    field_options: dict[str, str]
+    """How the fields were read. `settings` has the shapes that came of it."""
 
     @classmethod
     def check(
@@ -48,7 +53,7 @@ class Request:
         scenes, failures, scale = inputs.open_for(card.imagery, sources)
         grouping = Grouping.choose(scenes, overlap, group_by)
         if fields:
-            fields.check_against(scenes)
+            _check_fields(fields, scenes, failures)
             if not scenes[0].crs:  # Drawn over a plain image, they are in its pixels.
                 fields = replace(fields, crs=None)
         survey = Survey(scenes, fields, grouping).without(failures)
@@ -66,8 +71,13 @@ class Request:
             "resolution": inputs.resolution and float(inputs.resolution),
             "scene_crs": inputs.scene_crs,
         }
-        texts = {name: "" if value is None else str(value) for name, value in settings.items()}
-        return cls(stored, survey, tiling_for(network, scale, tile_size), blend, texts)
+        field_options = {
+            "fields_layer": inputs.fields_layer,
+            "fields_crs": inputs.fields_crs,
+            "inset": float(inputs.inset) or None,
+        }
+        tiling = tiling_for(network, scale, tile_size)
+        return cls(stored, survey, tiling, blend, _texts(settings), _texts(field_options))
 
     def tiles(self) -> Iterator[Tile]:
         for mosaic in self.survey.mosaics():
@@ -87,3 +97,19 @@ class Request:
             for batch in attributes.to_batches():
                 digest.update(batch.serialize())
         return digest.hexdigest()
+
+
+def _check_fields(fields: Fields, scenes: list[Scene], failures: list[SceneError]) -> None:
+    try:
+        fields.check_against(scenes)
+    except InputError as error:
+        if not failures:
+            raise
+        # The fields may well lie on one of these.
+        raise InputError(
+            f"{error} These scenes cannot be used, and were left out:{list_failures(failures)}"
+        ) from None
+
+
+def _texts(settings: Mapping[str, object]) -> dict[str, str]:
+    return {name: "" if value is None else str(value) for name, value in settings.items()}

@@ -73,13 +73,13 @@ def infer(
     look at the result's `failed`.
     """
     started, out, inputs = time.monotonic(), Path(out), Inputs(**reading)
+    check_destination(out, [inputs.fields])
     if out.suffix.lower() != ".gpkg":
         raise InputError(f"The output is a GeoPackage, so --out {out} must end in .gpkg.")
     if precision not in ("auto", *DTYPES):
         raise InputError(f"--precision is auto, {', '.join(DTYPES)}, not {precision!r}.")
     if batch_size is not None and batch_size < 1:
         raise InputError(f"--batch-size must be 1 or more, not {batch_size}.")
-    check_destination(out, [inputs.fields])
     cluster = Cluster.check(scheduler, slurm, workers, device, wait)
 
     with ExitStack() as stack:
@@ -90,11 +90,13 @@ def infer(
         journal = stack.enter_context(open_journal(out))
         previous = Previous.find(out, overwrite)
         if overwrite:
-            journal.forget_if_published()
+            journal.start_overwriting()
             previous = None
         elif previous:
             asked = {} if precision == "auto" else {"precision": precision}
-            previous.check_extended_by(request.settings | asked, request.survey.names)
+            previous.check_extended_by(
+                request.settings | asked, request.field_options, request.survey.names
+            )
         for name, cause in request.survey.errors.items():
             log.error("%s %s", name, cause)
 
@@ -133,6 +135,7 @@ def _write(out: Path, ledger: Ledger) -> Totals:
         "model": str(request.stored.path),
         "fields": str(fields.path) if fields else "",
         **request.settings,
+        **request.field_options,
         "precision": ledger.precision,
         "tile_size": str(request.tiling.tile_px),
         "working_resolution": str(request.tiling.scale),
