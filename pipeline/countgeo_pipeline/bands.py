@@ -1,6 +1,7 @@
 """Which bands of a raster hold data, in what order, and on what scale."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 
@@ -9,10 +10,13 @@ from rasterio import DatasetReader
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.windows import Window
 
+from countgeo_pipeline.arrays import Pixels
 from countgeo_pipeline.errors import InputError
 
 FULL_SCALE = 255
 """Values of a known range are brought to 0..255, so that 8-bit pixels need no conversion."""
+_RGB = ("red", "green", "blue")
+_SCAN_SIDE = 1024
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,8 @@ class Bands:
     indexes: tuple[int, ...]
     """The data bands, from 1: red, green and blue first where the file says which they are."""
     alpha: int | None
+    alpha_is_assumed: bool
+    """True in a PNG, whose fourth band is taken as alpha whatever it holds."""
     has_mask: bool
     """Whether the file has a mask of its own, inside it or in a .msk beside it."""
     nodata: float | None
@@ -42,8 +48,7 @@ def describe_bands(
     if chosen and not set(chosen) <= set(dataset.indexes):
         listed = ",".join(map(str, chosen))
         raise InputError(f"has {dataset.count} bands, so --bands {listed} cannot be read.")
-    tagged = [i for i in dataset.indexes if dataset.colorinterp[i - 1] == ColorInterp.alpha]
-    alpha = next((i for i in tagged if i not in (chosen or ()) and _is_alpha(dataset, i)), None)
+    alpha = _find_alpha(dataset, chosen or ())
     indexes = tuple(chosen or _colours_first(dataset, [i for i in dataset.indexes if i != alpha]))
     if not indexes:
         raise InputError("has no image bands. If it is a container, export one layer as a GeoTIFF.")
@@ -62,6 +67,7 @@ def describe_bands(
     return Bands(
         indexes=indexes,
         alpha=alpha,
+        alpha_is_assumed=dataset.driver == "PNG",
         has_mask=has_mask,
         nodata=None if has_mask and MaskFlags.nodata in flags else dataset.nodatavals[first],
         palette=palette,
@@ -80,6 +86,31 @@ def sample_windows(width: int, height: int, side: int = 64) -> Iterator[Window]:
             yield Window(col, row, min(side, width - col), min(side, height - row))
 
 
+def find_data(
+    width: int, height: int, striped: bool, look: Callable[[Window], Pixels], wanted: int
+) -> list[Pixels]:
+    """The first few results of `look` that are not all zero.
+
+    The data of a tile at a survey's edge can miss every sample. Then the whole raster is scanned.
+    """
+    across = width if striped else _SCAN_SIDE
+    down = max(_SCAN_SIDE**2 // across, 1)
+    scan = (
+        Window(col, row, min(across, width - col), min(down, height - row))
+        for row in range(0, height, down)
+        for col in range(0, width, across)
+    )
+    found = list(islice(filter(np.any, map(look, sample_windows(width, height))), wanted))
+    return found or list(islice(filter(np.any, map(look, scan)), 2))
+
+
+def _find_alpha(dataset: DatasetReader, chosen: Sequence[int]) -> int | None:
+    tagged = [i for i in dataset.indexes if dataset.colorinterp[i - 1] == ColorInterp.alpha]
+    if not tagged and dataset.count > 3 and dataset.count not in chosen:
+        return dataset.count if _is_untagged_alpha(dataset, dataset.count) else None
+    return next((i for i in tagged if i not in chosen and _is_alpha(dataset, i)), None)
+
+
 def _is_alpha(dataset: DatasetReader, index: int) -> bool:
     """Tell transparency from near-infrared, which GDAL tags as alpha in any 4-band byte TIFF.
 
@@ -87,23 +118,71 @@ def _is_alpha(dataset: DatasetReader, index: int) -> bool:
     """
     if dataset.driver == "PNG":
         return True
-    samples = (dataset.read(index, window=w) for w in sample_windows(dataset.width, dataset.height))
-    shown = [sample[sample > 0] for sample in islice(filter(np.any, samples), 5)]
-    values = np.concatenate(shown) if shown else np.empty(0)
+    values = _above_zero(dataset, index, windows=5)
     if not values.size:
         return True
     opaque = values.max()
     return bool(np.log2(float(opaque) + 1).is_integer() and np.mean(values == opaque) > 0.5)
 
 
+def _is_untagged_alpha(dataset: DatasetReader, index: int) -> bool:
+    """Many programs drop the tag. With nothing else to go by, the band must be opaque or clear."""
+    if "complex" in dataset.dtypes[index - 1]:
+        return False
+    for windows in (1, 12):  # One is enough to tell most measured bands.
+        values = np.unique(_above_zero(dataset, index, windows))
+        if len(values) != 1 or values[0] not in {2**bits - 1 for bits in range(8, 17)}:
+            return False
+    return True
+
+
+def _above_zero(dataset: DatasetReader, index: int, windows: int) -> Pixels:
+    """A sample of a band's values."""
+
+    def look(window: Window) -> Pixels:
+        values: Pixels = dataset.read(index, window=window)
+        # In a white collar, near-infrared looks opaque too.
+        is_collar = not values.any() or (
+            index > 1
+            and values.min() == values.max()
+            and (dataset.read(1, window=window) == values).all()
+        )
+        return values[:0, 0] if is_collar else values[values > 0]
+
+    striped = dataset.block_shapes[0][1] == dataset.width
+    found = find_data(dataset.width, dataset.height, striped, look, windows)
+    return np.concatenate(found) if found else np.empty(0, np.uint8)
+
+
 def _colours_first(dataset: DatasetReader, indexes: list[int]) -> list[int]:
     # A description was written by someone. A colour tag can be only GDAL's default.
-    described = [(text or "").strip().lower() for text in dataset.descriptions]
-    for names in (described, [colour.name for colour in dataset.colorinterp]):
-        if {"red", "green", "blue"} <= set(names):
-            rgb = [names.index(colour) + 1 for colour in ("red", "green", "blue")]
-            return rgb + [i for i in indexes if i not in rgb]
-    return indexes
+    described = [(dataset.descriptions[i - 1] or "").strip() for i in indexes]
+    exact, loose = [text.lower() for text in described], list(map(_colour_named, described))
+    if set(_RGB) <= set(exact):
+        names = exact
+    elif all(loose.count(colour) == 1 for colour in _RGB) or tuple(loose[:3]) == _RGB:
+        names = loose
+    elif len(indexes) > 1 and any(c in loose and loose.index(c) != at for at, c in enumerate(_RGB)):
+        raise InputError(
+            f"has bands described as {', '.join(text or '?' for text in described)}, which are "
+            "not one each of red, green and blue. Give the order to read them in with --bands."
+        )
+    else:
+        names = [dataset.colorinterp[i - 1].name for i in indexes]
+    rgb = [indexes[names.index(colour)] for colour in _RGB] if set(_RGB) <= set(names) else []
+    return rgb + [i for i in indexes if i not in rgb]
+
+
+def _colour_named(description: str) -> str:
+    """The colour in a description such as `Red-668`, `B4 (red)` or `R`, or an empty string."""
+    text = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", description).lower()
+    if re.search(r"edge|infra|coastal|(deep|ultra|far)[\W_]*(red|blue)", text):
+        return ""
+    # A number after an initial must be a wavelength: B2 is only the second band.
+    initial = re.fullmatch(r"(?:band[\W_]*)?([rgb])(?:[\W_]*[4-6]\d\d(?:\W*nm)?\W*)?", text)
+    words = re.findall("[a-z]+", text)
+    named = [c for c in _RGB if c in words or (initial and initial[1] == c[0])]
+    return named[0] if len(named) == 1 else ""
 
 
 def _stated_range(dataset: DatasetReader, band: int) -> tuple[float, float] | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from countgeo_pipeline.arrays import Ints, Mask, Pixels
+from countgeo_pipeline.bands import FULL_SCALE, Bands
 from countgeo_pipeline.grid import Box, Grid
 from countgeo_pipeline.resample import read_on_grid
 from countgeo_pipeline.scene import Scene
@@ -49,12 +50,21 @@ def paint(scenes: Sequence[Scene], grid: Grid, box: Box) -> Canvas:
 def _may_cover(scene: Scene, grid: Grid, box: Box, values: Pixels) -> Mask:
     """Which of a scene's pixels may hide those of an earlier one.
 
-    Not black ones, since a black collar is often not marked as no-data. Nor those that it only
-    grazes: they would be lost between two scenes whose pixels are out of step.
+    Not pure black or white ones, since a collar is often not marked as no-data. Nor those that it
+    only grazes: they would be lost between two scenes whose pixels are out of step.
     """
     mostly_inside = Box(*map(round, grid.footprint(scene).bounds)) & box
     may_cover = np.zeros(box.shape, dtype=bool)
     if mostly_inside.area:
         rows, cols = mostly_inside.within(box)
-        may_cover[rows, cols] = values[:, rows, cols].any(axis=0)
+        inside = values[:, rows, cols]
+        may_cover[rows, cols] = inside.any(axis=0) & ~_is_white(inside, scene.bands)
     return may_cover
+
+
+def _is_white(values: Pixels, bands: Bands) -> Mask:
+    as_stored = not bands.value_range and "int" in bands.dtype
+    white = np.iinfo(bands.dtype).max if as_stored else FULL_SCALE
+    # Scaling and resampling leave rounding errors.
+    low, high = white * (1 - 1e-4), white * (1 + 1e-4)
+    return np.asarray((values.min(axis=0) > low) & (values.max(axis=0) < high))

@@ -18,6 +18,7 @@ from countgeo_pipeline.vectors import Vectors, read_vectors
 
 MAX_FIELDS = 5_000_000
 _DRAW_IN_PIXELS = "pass --scene-crs for a world file, or draw over the plain image in QGIS"
+_NO_CRS = f"That image has no CRS, so map coordinates cannot be placed on it: {_DRAW_IN_PIXELS}"
 
 log = logging.getLogger("countgeo")
 
@@ -51,12 +52,13 @@ class Fields:
         return rows, self._trees[crs].geometries[rows]
 
     def check_against(self, scenes: list[Scene]) -> None:
-        """Refuse fields that cannot be placed on the scenes, or that miss them all."""
+        """Refuse fields that cannot be placed on the scenes, that miss them, or that are specks."""
         if self.crs is None and any(scene.crs for scene in scenes):
             raise InputError(f"{self.path} has no CRS. Pass --fields-crs, e.g. EPSG:32612.")
         for scene in scenes:
             footprint = scene.footprint(scene.crs)
             if not shapely.touches(self.near(footprint, scene.crs)[1], footprint).all():
+                self._check_size(scene)
                 return
         fix = "correct a wrong CRS with --fields-crs" if scenes[0].crs else _DRAW_IN_PIXELS
         raise InputError(
@@ -65,6 +67,17 @@ class Fields:
             f"{_span(scenes[0].footprint(self.crs).bounds, self.crs if scenes[0].crs else None)}. "
             f"Check that the files belong together, and {fix}."
         )
+
+    def _check_size(self, scene: Scene) -> None:
+        """Degrees that are taken as a plain image's pixels can land on it, far too small."""
+        areas = shapely.area(self._trees[scene.crs].geometries)
+        typical_px = np.median(areas[areas > 0]) / abs(scene.transform.determinant)
+        if typical_px < 1:
+            fix = "Correct a wrong CRS with --fields-crs" if scene.crs else _NO_CRS
+            raise InputError(
+                f"A typical polygon in {self.path} covers {typical_px:.2g} of one pixel of "
+                f"{scene.name}. {fix}."
+            )
 
 
 def read_fields(
@@ -120,6 +133,10 @@ def _ids(attributes: pa.Table, id_column: str | None, path: Path) -> pa.Array:
     """The column chosen, else a usable `field_id`, else the row numbers from 1."""
     if id_column or "field_id" in map(str.lower, attributes.column_names):
         ids = find_column(attributes, id_column or "field_id", path)
+        if pa.types.is_nested(ids.type):
+            if id_column:
+                raise InputError(f"{path}: {id_column} holds lists. Choose another --id-column.")
+            return pa.array(np.arange(1, attributes.num_rows + 1))
         value, uses = Counter(ids.to_pylist()).most_common(1)[0]
         if uses == 1 and not ids.null_count:
             return ids

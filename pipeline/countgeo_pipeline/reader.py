@@ -1,14 +1,13 @@
 """Reading a scene's own pixels: band order, no-data and value scaling in one place."""
 
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable
 
 import numpy as np
 from rasterio import DatasetReader
 from rasterio.windows import Window
 
 from countgeo_pipeline.arrays import Floats, Mask, Pixels
-from countgeo_pipeline.bands import FULL_SCALE, Bands, sample_windows
+from countgeo_pipeline.bands import FULL_SCALE, Bands, find_data, sample_windows
 from countgeo_pipeline.datasets import CACHE_BYTES, borrow
 from countgeo_pipeline.grid import Box
 from countgeo_pipeline.scene import Scene
@@ -16,6 +15,9 @@ from countgeo_pipeline.spool import spool_for
 
 PLAUSIBLE = (-FULL_SCALE, 4 * FULL_SCALE)
 """Scaled values beyond these are no measurements, but fill such as -9999 that nobody marked."""
+_GAP_PX = 8
+"""A square of pure black this wide was never imaged. Anything smaller may be shadow."""
+_MAX_SAMPLE_PX = 2**14
 
 
 def read_window(scene: Scene, box: Box, tile_rows: int = 0) -> tuple[Pixels, Mask]:
@@ -25,7 +27,7 @@ def read_window(scene: Scene, box: Box, tile_rows: int = 0) -> tuple[Pixels, Mas
     """
     # Threads work in two rows of tiles at once.
     fits_cache = 2 * max(box.shape[0], tile_rows) * scene.row_bytes <= CACHE_BYTES
-    pixels, valid = _stored(scene, box) if fits_cache else _spooled(scene, box)
+    pixels, valid = _without_gaps(scene, box, _stored if fits_cache else _spooled)
     pixels = _scaled(pixels, valid, scene.bands)
     if pixels.dtype != np.uint8 and scene.bands.value_range:
         valid &= (pixels.min(axis=0) >= PLAUSIBLE[0]) & (pixels.max(axis=0) <= PLAUSIBLE[1])
@@ -35,19 +37,57 @@ def read_window(scene: Scene, box: Box, tile_rows: int = 0) -> tuple[Pixels, Mas
 
 def sample_values(scene: Scene, windows: int = 12) -> Floats:
     """Scaled values, plausible or not, from a few places with data in the scene -> (bands, n)."""
-    samples = (_scaled(pixels, valid, scene.bands)[:, valid] for pixels, valid in _samples(scene))
-    found = list(islice(filter(np.any, samples), windows))
+
+    def look(window: Window) -> Pixels:
+        pixels, valid = _sample(scene, window)
+        values = _scaled(pixels, valid, scene.bands)[:, valid]
+        return values[:, :: values.shape[1] // _MAX_SAMPLE_PX + 1]
+
+    found = find_data(scene.width, scene.height, scene.striped, look, windows)
     return np.hstack([np.empty((scene.bands.count, 0)), *found])
 
 
 def valid_share(scene: Scene) -> float:
     """An estimate of the part of a scene that holds data."""
-    return float(np.mean([valid.mean() for _, valid in _samples(scene)]))
+    windows = sample_windows(scene.width, scene.height)
+    return float(np.mean([_sample(scene, window)[1].mean() for window in windows]))
 
 
-def _samples(scene: Scene) -> Iterator[tuple[Pixels, Mask]]:
-    for w in sample_windows(scene.width, scene.height):
-        yield _stored(scene, Box(w.col_off, w.row_off, w.col_off + w.width, w.row_off + w.height))
+def _sample(scene: Scene, w: Window) -> tuple[Pixels, Mask]:
+    box = Box(w.col_off, w.row_off, w.col_off + w.width, w.row_off + w.height)
+    return _without_gaps(scene, box, _stored)
+
+
+def _without_gaps(
+    scene: Scene, box: Box, read: Callable[[Scene, Box], tuple[Pixels, Mask]]
+) -> tuple[Pixels, Mask]:
+    """On a map that marks no no-data, black areas are a collar, or gaps between a VRT's sources."""
+    pixels, valid = read(scene, box)
+    bands = scene.bands
+    if not scene.crs or bands.alpha or bands.has_mask or bands.nodata is not None:
+        return pixels, valid
+    if pixels[0].all() or not (black := np.asarray(~pixels.any(axis=0))).any():
+        return pixels, valid
+    around = box
+    if black[[0, -1]].any() or black[:, [0, -1]].any():  # A square may reach beyond the box.
+        around = box.grown(_GAP_PX - 1) & Box(0, 0, scene.width, scene.height)
+        black = np.asarray(~read(scene, around)[0].any(axis=0))
+    return pixels, valid & ~_in_squares(black)[box.within(around)]
+
+
+def _in_squares(black: Mask) -> Mask:
+    """The pixels that lie in some square of `_GAP_PX` that is black throughout."""
+    if min(black.shape) < _GAP_PX:
+        return np.zeros_like(black)
+    steps = [2**power for power in range(_GAP_PX.bit_length() - 1)]  # Each doubles the reach.
+    for step in steps:
+        black = black[step:] & black[:-step]
+        black = black[:, step:] & black[:, :-step]
+    black = np.pad(black, _GAP_PX - 1)
+    for step in steps:
+        black = black[step:] | black[:-step]
+        black = black[:, step:] | black[:, :-step]
+    return black
 
 
 def _stored(scene: Scene, box: Box) -> tuple[Pixels, Mask]:

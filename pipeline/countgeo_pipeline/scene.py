@@ -1,9 +1,11 @@
 """A scene: all that is known about one image without reading its pixels."""
 
+import hashlib
 import math
+import os
 import re
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -49,7 +51,7 @@ class Scene:
     source: str = field(repr=False)
     """Where any process can open it."""
     version: str
-    """Changes when the file does."""
+    """Changes when its pixels may have: with the file, its mask, or a VRT's sources."""
     width: int
     height: int
     transform: Affine
@@ -113,16 +115,16 @@ def open_scene(source: str, options: SceneOptions | None = None) -> Scene:
     with borrow(source, name, None) as dataset:
         try:
             check_size(dataset)
-            bands = describe_bands(dataset, options.bands, options.value_range)
-            if not is_remote(source):
+            if dataset.count and not is_remote(source):
                 check_whole(dataset, Path(source))
+            bands = describe_bands(dataset, options.bands, options.value_range)
             transform, crs = _georeferencing(dataset, options.crs)
             given_m = (options.resolution_m,) * 2 if options.resolution_m else None
             striped = dataset.block_shapes[0][1] == dataset.width
             return Scene(
                 name=name,
                 source=source,
-                version=" ".join(map(_version, dataset.files)),
+                version=" ".join([*_versions(dataset, set()), *_colour_version(dataset, bands)]),
                 width=dataset.width,
                 height=dataset.height,
                 transform=transform,
@@ -134,6 +136,32 @@ def open_scene(source: str, options: SceneOptions | None = None) -> Scene:
             )
         except InputError as error:
             raise SceneError(name, str(error)) from None
+
+
+def _versions(dataset: DatasetReader, seen: set[str]) -> Iterator[str]:
+    """Of every file that holds a raster's pixels. GDAL lists only the first level of a VRT."""
+    for index, file in enumerate(dataset.files):
+        # A GIS writes these on merely showing a scene. What they can change, `Scene` holds.
+        if index and file.lower().endswith((".ovr", ".aux.xml")):
+            continue
+        if (key := file if is_remote(file) else os.path.realpath(file)) in seen and index:
+            continue
+        seen.add(key)
+        if not (index and file.lower().endswith(".vrt")):
+            yield _version(file)
+            continue
+        try:
+            with borrow(file, shown(file), None) as nested:
+                yield from _versions(nested, seen)
+        except SceneError:  # The scene fails when that part of it is read.
+            yield uuid.uuid4().hex
+
+
+def _colour_version(dataset: DatasetReader, bands: Bands) -> list[str]:
+    """An .aux.xml can also set a palette or a no-data colour, and no other field holds those."""
+    palette = dataset.colormap(bands.indexes[0]) if bands.palette else None
+    colours = palette, dataset.tags().get("NODATA_VALUES")
+    return [hashlib.sha256(repr(colours).encode()).hexdigest()[:16]] if any(colours) else []
 
 
 def _version(file: str) -> str:
@@ -150,9 +178,14 @@ def _georeferencing(dataset: DatasetReader, given_crs: str | None) -> tuple[Affi
         return _AS_IN_QGIS, None
     if transform.is_degenerate or not np.isfinite(transform[:6]).all():
         raise InputError("has a broken geotransform. Georeference it again.")
-    stated = dataset.crs.to_wkt() if dataset.crs else given_crs or _prj_beside(dataset)
+    own = dataset.crs.to_wkt() if dataset.crs else None
+    return transform, _on_earth(own) or _on_earth(given_crs or _prj_beside(dataset))
+
+
+def _on_earth(stated: str | None) -> str | None:
+    """A local CRS says no more than a missing one."""
     crs = ground.crs_name(stated) if stated else None
-    return transform, crs if crs and ground.is_on_earth(crs) else None
+    return crs if crs and ground.is_on_earth(crs) else None
 
 
 def _prj_beside(dataset: DatasetReader) -> str | None:

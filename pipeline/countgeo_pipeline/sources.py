@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+from collections import deque
 from collections.abc import Iterable
 from itertools import pairwise
 from pathlib import Path
@@ -14,6 +15,7 @@ from countgeo_pipeline.remote import shown
 Sources = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 IMAGE_SUFFIXES = frozenset({".tif", ".tiff", ".vrt", ".png", ".jpg", ".jpeg", ".jp2"})
+_WILDCARD = re.compile(r"[*?\[]")
 _COWC_ANNOTATION = re.compile(r"_annotated_(cars|negatives)\.png$", re.IGNORECASE)
 
 
@@ -46,12 +48,38 @@ def as_list(sources: Sources) -> list[str]:
 
 
 def files_under(folder: Path) -> list[Path]:
-    """The files in a folder and its subfolders, without hidden ones such as macOS's `._` twins."""
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.is_file() and not any(p.startswith(".") for p in path.relative_to(folder).parts)
-    )
+    """The files in a folder and its subfolders, without hidden ones such as macOS's `._` twins.
+
+    Links are followed. A broken link to a file stays in the list, so that it fails when opened.
+    """
+    files, seen, waiting = [], set(), deque([folder])
+    while waiting:
+        current = waiting.popleft()
+        if (real := current.resolve()) in seen:
+            continue
+        seen |= {real, *real.parents} if current == folder else {real}  # Links up are loops too.
+        _check_readable(current)
+        for path in sorted(current.iterdir()):
+            if path.name.startswith(".") or path.name == "lost+found":
+                continue
+            # Unlike Path's, these tests do not raise where a link leads somewhere forbidden.
+            is_folder, is_file = os.path.isdir(path), os.path.isfile(path)  # noqa: PTH112, PTH113
+            if is_folder:  # Links wait, so that a folder goes by its own name where it has one.
+                (waiting.append if path.is_symlink() else waiting.appendleft)(path)
+            elif is_file or (path.is_symlink() and path.suffix):
+                files.append(path)
+            elif path.is_symlink():
+                raise InputError(f"{path} is a broken link, perhaps to a folder. Mend it.")
+    return sorted(files)
+
+
+def _check_readable(folder: Path) -> None:
+    if not os.access(folder, os.R_OK | os.X_OK):
+        raise InputError(f"The folder {folder} cannot be read. Change its permissions, or move it.")
+
+
+def _matches(pattern: str) -> list[Path]:
+    return [Path(m) for m in glob.glob(pattern, recursive=True)]  # noqa: PTH207 (may be absolute)
 
 
 def _expand(source: str) -> list[str]:
@@ -59,8 +87,12 @@ def _expand(source: str) -> list[str]:
         return [source]
     if Path(source).is_dir():
         paths = files_under(Path(source))
-    elif re.search(r"[*?\[]", source):
-        matches = map(Path, glob.glob(source, recursive=True))  # noqa: PTH207 (may be absolute)
+    elif _WILDCARD.search(source):
+        for level in (Path(source), *Path(source).parents):
+            if _WILDCARD.search(level.name):  # A glob passes over the folders that it cannot list.
+                for folder in filter(Path.is_dir, _matches(str(level.parent))):
+                    _check_readable(folder)
+        matches = _matches(source)
         paths = [file for m in matches for file in (files_under(m) if m.is_dir() else [m])]
     else:
         return [source]

@@ -1,6 +1,7 @@
 """Reading a vector file, whatever its format, with its attributes exactly as stored."""
 
 import json
+import re
 import zipfile
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +14,7 @@ import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 
 from countgeo_pipeline import ground
-from countgeo_pipeline.arrays import Shapes
+from countgeo_pipeline.arrays import Ints, Shapes
 from countgeo_pipeline.errors import InputError
 from countgeo_pipeline.remote import shown
 
@@ -58,10 +59,17 @@ def _read_layer(path: Path, source: str, layer: str) -> Vectors:
         raise InputError(f"{path} has more than {MAX_FEATURES:,} features. Split it.")
     if path.suffix.lower() == ".shp":
         _check_shapefile_length(path)
+    if about["driver"] == "ESRI Shapefile" and not len(about["fields"]):
+        raise InputError(
+            f"{path} has no .dbf, which holds a shapefile's attributes. Copy all its files."
+        )
     # Arrow keeps integers that have blanks. The other reader turns curves into straight edges.
     _, keys, wkb, _ = pyogrio.raw.read(source, layer=layer, columns=[], return_fids=True)
     as_text = {"DATE_AS_STRING": "YES"} if about["driver"] == "GeoJSON" else {}
-    attributes = pyogrio.read_arrow(source, layer=layer, read_geometry=False, **as_text)[1]
+    _, keyed = pyogrio.read_arrow(
+        source, layer=layer, read_geometry=False, return_fids=True, **as_text
+    )
+    attributes = _in_order(keyed, keys).remove_column(0)
     try:
         attributes.validate(full=True)
     except ValueError:
@@ -69,17 +77,33 @@ def _read_layer(path: Path, source: str, layer: str) -> Vectors:
             f"{path} holds text that is not UTF-8. Save it as UTF-8 or, for a shapefile, name its "
             "encoding in a .cpg file beside it, such as CP1252."
         ) from None
-    if attributes.num_columns and attributes.num_rows != len(wkb):
-        raise OSError("it has more shapes than rows of attributes")
     if "KML" in about["driver"]:
         attributes = attributes.drop_columns(
             [name for name in _KML_STYLING if name in attributes.column_names]
         )
     key = about["fid_column"]
+    if not key and about["driver"] == "GeoJSON" and _has_feature_ids(path):
+        key = "id"
     is_row_number = key == "fid" and np.array_equal(keys, np.arange(len(keys)) + 1)
     if key and key not in attributes.column_names and not is_row_number:
         attributes = attributes.add_column(0, key, pa.array(keys))  # A GIS shows it as a column.
     return Vectors(shapely.from_wkb(wkb, on_invalid="fix"), attributes, _crs(about["crs"]))
+
+
+def _in_order(keyed: pa.Table, keys: Ints) -> pa.Table:
+    """Sort rows by the key in their first column. A database may give them in an index's order."""
+    found = keyed.column(0).to_numpy()
+    if np.array_equal(found, keys):
+        return keyed
+    if not np.array_equal(np.sort(found), np.unique(keys)) or len(found) != len(keys):
+        raise OSError("its shapes do not match its rows of attributes")
+    return keyed.take(np.argsort(found)[np.argsort(np.argsort(keys))])
+
+
+def _has_feature_ids(path: Path) -> bool:
+    """GDAL takes a GeoJSON feature's integer id as its key, and otherwise counts from 0."""
+    with path.open("rb") as file:
+        return bool(re.search(rb'"id"\s*:\s*\d+\s*[,}]', file.read(2**24)))
 
 
 def _check_shapefile_length(path: Path) -> None:

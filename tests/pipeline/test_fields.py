@@ -1,5 +1,7 @@
 import json
+import sqlite3
 import zipfile
+from contextlib import closing
 
 import geopandas as gpd
 import numpy as np
@@ -181,3 +183,37 @@ def test_a_missing_or_wrong_crs(tmp_path):
     with pytest.raises(InputError, match="cannot hold"):
         read_fields(path, crs="EPSG:4326", inset_m=1)
     assert len(read_fields(path, crs=CRS).near(scenes[0].footprint(CRS), CRS)[0]) == 3
+
+
+def test_an_index_does_not_move_names_to_other_polygons(tmp_path):
+    path = save(tmp_path, "a.gpkg", PLOTS[["geometry"]].assign(plot=["c", "b", "a"]))
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript("CREATE UNIQUE INDEX i ON a(plot); DELETE FROM a WHERE fid = 2")
+    fields = read_fields(path)
+    assert fields.stored.attributes.to_pydict() == {"fid": [1, 3], "plot": ["c", "a"]}
+    assert shapely.bounds(fields.shapes)[:, 0].tolist() == [X, X + 20]
+
+
+def test_a_shapefile_without_its_attributes(tmp_path):
+    save(tmp_path, "a.shp").with_suffix(".dbf").unlink()
+    with pytest.raises(InputError, match=r"a\.shp has no \.dbf"):
+        read_fields(tmp_path / "a.shp")
+
+
+@pytest.mark.parametrize("ids", [[30, 10, 20], [0, 1, 2]])
+def test_geojson_ids_on_features_and_in_lists(tmp_path, ids):
+    document, path = json.loads(PLOTS.to_crs(4326).to_json()), tmp_path / "a.geojson"
+    for feature, number in zip(document["features"], ids, strict=True):
+        feature.update(id=number, properties={"field_id": [number]})
+    path.write_text(json.dumps(document))
+    assert read_fields(path, id_column="id").ids.to_pylist() == ids
+    assert read_fields(path).ids.to_pylist() == [1, 2, 3]
+    with pytest.raises(InputError, match="field_id holds lists"):
+        read_fields(path, id_column="field_id")
+
+
+def test_degrees_are_not_taken_as_a_plain_images_pixels(tmp_path):
+    scene = open_scene(str(write_raster(tmp_path / "a.tif", noise(200, 200), None, None)))
+    south = PLOTS.set_crs("EPSG:32755", allow_override=True).to_crs(4326)
+    with pytest.raises(InputError, match=r"of one pixel of .*a\.tif. That image has no CRS"):
+        read_fields(save(tmp_path, "a.gpkg", south)).check_against([scene])

@@ -104,6 +104,39 @@ class TestBands:
         write_raster(tif, stack[[2, 1, 0, 3, 4]], photometric="rgb")
         assert_reads(edited(tif, descriptions=["Blue", "Green", "Red", "Red edge", "NIR"]), stack)
 
+    @pytest.mark.parametrize(
+        "names",
+        [
+            "Blue-475,Green-560,Red-668,RedEdge-717",
+            "B,G,R,NIR",
+            "B2 (blue),B3 (green),B4 (red),near infra-red",
+        ],
+    )
+    def test_colours_are_named_loosely(self, tif, names):
+        stack = noise(70, 90, 4)
+        assert_reads(
+            edited(write_raster(tif, stack[[2, 1, 0, 3]]), descriptions=names.split(",")), stack
+        )
+
+    def test_colours_that_are_missing(self, tif):
+        write_raster(tif, PIXELS)
+        assert_reads(edited(tif, descriptions=["B2", "B3", "B4"]))
+        assert_reads(edited(tif, descriptions=["Red", "Green", "NIR"]))
+        with pytest.raises(SceneError, match=r"described as NIR, Red, Green.*--bands"):
+            read(edited(tif, descriptions=["NIR", "Red", "Green"]))
+        assert_reads(tif, bands=(1, 2, 3))
+
+    @pytest.mark.parametrize("valid", [VALID, np.ones_like(VALID)])
+    def test_alpha_with_no_tag(self, tif, valid):
+        stack = np.concatenate([PIXELS, valid[None] * np.uint8(255)])
+        assert_reads(write_raster(tif, stack, photometric="minisblack"), PIXELS, valid)
+        assert_reads(tif, stack, bands=(1, 2, 3, 4))
+
+    def test_near_infrared_in_a_white_collar_is_not_alpha(self, tif):
+        stack = np.full((4, 1200, 1200), 255, dtype="uint8")
+        stack[:, :30] = noise(30, 1200, 4)
+        assert open_scene(str(write_raster(tif, stack, photometric="minisblack"))).bands.count == 4
+
     def test_chosen(self, tif):
         stack = noise(70, 90, 8)
         assert_reads(write_raster(tif, stack), stack[[4, 2, 1]], bands=(5, 3, 2))
@@ -176,6 +209,17 @@ class TestNoData:
         pixels[1, ~VALID] = fill
         write_raster(tif, pixels, nodata=fill if marked else None)
         assert_reads(tif, PIXELS, VALID, value_range=(0, 1))
+
+    def test_unmarked_black_areas_on_a_map_in_any_window(self, tif):
+        pixels, valid = PIXELS.copy(), np.ones_like(VALID)
+        valid[11:19, 20:28] = valid[50:, 61:] = False
+        pixels[:, ~valid] = pixels[:, 30:37, :40] = pixels[:, 0, 0] = 0  # The rest is shadow.
+        assert_reads(write_raster(tif, pixels), pixels, valid)
+        scene, whole = open_scene(str(tif)), Box(0, 0, 90, 70)
+        for box in whole.split(13):
+            assert np.array_equal(read_window(scene, box)[1], valid[box.within(whole)])
+        assert_reads(write_raster(tif, pixels, nodata=255), pixels)
+        assert_reads(write_raster(tif, pixels, None, None), pixels)
 
     def test_a_transparent_colour(self, tif):
         pixels = np.where(VALID, PIXELS, np.uint8([255, 0, 255])[:, None, None])

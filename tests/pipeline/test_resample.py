@@ -101,3 +101,17 @@ def test_the_last_scene_with_data_wins(tmp_path):
     grid = Grid.of(scenes[0], SCALE)
     box = grid.extent(scenes[0])
     assert paint(scenes, grid, box).owner[0].tolist() == [1] * 10 + [0] * 20
+
+
+@pytest.mark.parametrize(("dtype", "gain"), [("uint8", 1), ("uint16", 257)])
+@pytest.mark.parametrize("fineness", [1, 3])
+def test_a_white_collar_hides_nothing(tmp_path, dtype, gain, fineness):
+    upper = np.full((3, 10 * fineness, 30 * fineness), 255 * gain, dtype)
+    upper[0, :, : 10 * fineness] = 9
+    scenes = [
+        opened(tmp_path / "a.tif", noise(10, 20)),
+        opened(tmp_path / "b.tif", upper, TRANSFORM @ Affine.scale(1 / fineness)),
+    ]
+    grid = Grid.of(scenes[0], SCALE)
+    owner = paint(scenes, grid, grid.extent(scenes[1])).owner
+    assert owner[0].tolist() == [1] * 10 + [0] * 10 + [1] * 10

@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pytest
 import rasterio
+import rasterio.shutil
 from affine import Affine
 from pyproj import CRS as Projection
 
@@ -92,3 +93,41 @@ def test_metres_that_claim_to_be_degrees(tmp_path):
     path = write_raster(tmp_path / "a.tif", noise(4, 4), crs="EPSG:4326")
     with pytest.raises(InputError, match=r"a\.tif has coordinates that its CRS"):
         open_scene(str(path))
+
+
+def test_a_given_crs_replaces_a_local_one(tmp_path):
+    path = write_raster(tmp_path / "a.tif", noise(4, 4), crs='LOCAL_CS["site",UNIT["metre",1]]')
+    assert open_scene(str(path)).crs is None
+    assert open_scene(str(path), SceneOptions(crs=CRS)).crs == CRS
+
+
+def test_the_version_follows_nested_sources(tmp_path):
+    inner, outer = tmp_path / "in.vrt", tmp_path / "out.vrt"
+    rasterio.shutil.copy(write_raster(tmp_path / "a.tif", noise(20, 20)), inner, driver="VRT")
+    outer.write_text(inner.read_text().replace("a.tif", "in.vrt"))
+    before = open_scene(str(outer))
+    assert open_scene(str(outer)) == before
+    write_raster(tmp_path / "a.tif", noise(20, 20, seed=1), compress="lzw")
+    assert open_scene(str(outer)) != before
+
+
+def test_side_files_matter_only_where_they_change_the_pixels(tmp_path):
+    path = str(write_raster(tmp_path / "a.tif", noise(20, 20, 1)))
+    before = open_scene(path)
+    write_raster(tmp_path / "a.tif.ovr", noise(10, 10, 1))
+    with rasterio.open(path) as file:
+        file.stats()
+    assert open_scene(path) == before
+
+    scenes = {before}
+    band = '<PAMRasterBand band="1">{}</PAMRasterBand>'.format
+    for value in (1, 2):
+        entry = f'<Entry c1="{value}" c2="0" c3="0" c4="255"/>'
+        for setting in (
+            band(f"<ColorInterp>Palette</ColorInterp><ColorTable>{entry}</ColorTable>"),
+            band(f"<NoDataValue>{value}</NoDataValue>"),
+            f'<Metadata><MDI key="NODATA_VALUES">{value}</MDI></Metadata>',
+        ):
+            (tmp_path / "a.tif.aux.xml").write_text(f"<PAMDataset>{setting}</PAMDataset>")
+            scenes.add(open_scene(path))
+    assert len(scenes) == 7

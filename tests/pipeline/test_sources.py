@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import pytest
 
 from countgeo_pipeline.errors import InputError
@@ -51,3 +54,25 @@ def test_urls_that_would_share_a_name():
 )
 def test_secrets_are_stripped(text, expected):
     assert without_secrets(text) == expected
+
+
+@pytest.mark.usefixtures("folder")
+def test_links_are_followed_once_and_broken_ones_are_not_dropped():
+    Path("top").mkdir()
+    Path("beside.tif").touch()
+    links = {"week": "../in/deep", "loop": ".", "up": "..", "gone.tif": "nowhere.tif"}
+    for name, target in links.items():
+        Path("top", name).symlink_to(target)
+    assert find_images("top") == ["top/gone.tif", "top/week/c.png"]
+    Path("top/disk").symlink_to("unmounted")
+    with pytest.raises(InputError, match="top/disk is a broken link"):
+        find_images("top")
+
+
+@pytest.mark.usefixtures("folder")
+@pytest.mark.parametrize("source", ["in", "in/**/*.tif", "in/*/*.png"])
+def test_an_unreadable_folder(monkeypatch, source):
+    # Permissions do not bind root, whom tests often run as.
+    monkeypatch.setattr(os, "access", lambda path, mode: Path(path).name != "deep")
+    with pytest.raises(InputError, match="in/deep cannot be read"):
+        find_images(source)

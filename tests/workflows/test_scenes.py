@@ -65,6 +65,8 @@ class TestValues:
         ("pixels", "wrong", "right"),
         [
             (DEEP * 16, None, (0, 4095)),
+            (DEEP * 128, None, (0, 32767)),
+            (DEEP * 160, None, (0, 65535)),
             (DEEP * 8, None, (0, 2047)),
             (DEEP, None, (0, 255)),
             (DEEP * 16, (0, 255), (0, 4095)),
@@ -77,6 +79,21 @@ class TestValues:
         with pytest.raises(InputError, match=r"a\.tif .* Pass --value-range"):
             open_for(path, value_range=wrong)
         assert open_for(path, value_range=right)[0].bands.value_range == right
+
+    def test_half_the_range_suits_only_a_model_that_learned_it(self, tmp_path):
+        path = write_raster(tmp_path / "a.tif", DEEP * 128)
+        with pytest.raises(InputError, match="only part of the 16-bit range"):
+            open_for(path, msgspec.structs.replace(IMAGERY, bright=150))
+        assert open_for(path, msgspec.structs.replace(IMAGERY, bright=125))
+
+    @pytest.mark.parametrize("tiled", [True, False])
+    def test_data_that_misses_every_sample_is_checked(self, tmp_path, tiled):
+        edge = np.zeros((4, 1200, 1200), dtype="uint8")
+        edge[:, -20:, -200:] = noise(20, 200, 4)
+        with pytest.raises(InputError, match="has 4 bands, and"):
+            open_for(write_raster(tmp_path / "a.tif", edge, tiled=tiled, nodata=0))
+        with pytest.raises(InputError, match="Pass --value-range"):
+            open_for(write_raster(tmp_path / "b.tif", edge[:3].astype("uint16") * 16, tiled=tiled))
 
     def test_a_dark_8_bit_scene_is_only_dark(self, tmp_path):
         scene, _ = open_for(write_raster(tmp_path / "a.tif", PIXELS // 20))
@@ -167,3 +184,9 @@ def test_bad_input_gets_one_message_and_no_output(
     assert result.stderr.startswith(f"Error: {message}")
     assert len(result.stderr.splitlines()) == 1
     assert set(tmp_path.iterdir()) == before
+
+
+def test_true_alpha_is_not_suggested_as_data(tmp_path):
+    path = write_raster(tmp_path / "a.tif", np.concatenate([PIXELS, np.full_like(PIXELS[:1], 255)]))
+    with pytest.raises(InputError, match=r"besides its alpha.*--bands 1,2,3,3\.$"):
+        open_for(path, msgspec.structs.replace(IMAGERY, mean=(128,) * 4, spread=(64,) * 4))

@@ -14,6 +14,9 @@ from countgeo_pipeline.scene import Scene
 
 MAX_ENLARGEMENT = 3
 MAX_REDUCTION = 200
+_MIN_ASSUMED_RATIO = 0.7
+_DIM_MODEL = 64
+"""A model whose images were no brighter than this learned from a part of their range."""
 _GIVE_RANGE = "Pass --value-range with its values of black and white, such as 0 4095 for 12 bits."
 
 
@@ -87,7 +90,8 @@ def _check_bands(scene: Scene, imagery: Imagery) -> None:
     bands = scene.bands
     if bands.count == imagery.bands:
         return
-    offered = [*bands.indexes, *filter(None, [bands.alpha]), *bands.indexes[-1:] * imagery.bands]
+    maybe_data = [bands.alpha] if bands.alpha and bands.alpha_is_assumed else []
+    offered = [*bands.indexes, *maybe_data, *bands.indexes[-1:] * imagery.bands]
     besides = f" besides its alpha, band {bands.alpha}" if bands.alpha else ""
     if imagery.bands == 3 and bands.count == 1:
         offered = [*bands.indexes * 3]
@@ -103,10 +107,11 @@ def _check_values(scene: Scene, imagery: Imagery) -> None:
     bands = scene.bands
     if imagery.scaled and bands.value_range is None:
         raise SceneError(scene.name, f"holds {bands.dtype} values of unknown range. {_GIVE_RANGE}")
-    if imagery.scaled and _is_eight_bit(scene) and imagery.bright > 64:
+    if imagery.scaled and _is_eight_bit(scene) and imagery.bright > _DIM_MODEL:
         return  # Eight bits have one range, and a dark scene is only dark.
-    if (bright := _brightness(scene)) is None:
+    if not (values := sample_values(scene)).size:
         return
+    bright = float(np.percentile(values, 99))
     ratio = bright / imagery.bright
     # Where the range is only assumed, a scene that looks dark is more likely to use fewer bits.
     if not 1 / (10 if bands.range_is_stated else 3) <= ratio <= 4:
@@ -114,6 +119,17 @@ def _check_values(scene: Scene, imagery: Imagery) -> None:
             scene.name,
             f"has bright values near {_as_stored(bright, scene):.6g}, which is {ratio:.2g} times "
             f"the brightness that the model was trained on. {_GIVE_RANGE}",
+        )
+    if not bands.value_range or bands.range_is_stated:
+        return
+    # Part of the range, shown to a model that learned all of it, looks plausible and counts low.
+    half = (FULL_SCALE + 0.01) / 2
+    is_dim = ratio < _MIN_ASSUMED_RATIO and imagery.bright > _DIM_MODEL
+    if is_dim or values.max() <= half < imagery.bright:
+        raise SceneError(
+            scene.name,
+            f"has values up to about {_as_stored(float(values.max()), scene):.0f}, so it may use "
+            f"only part of the 16-bit range. {_GIVE_RANGE} If it is only dark, give 0 65535.",
         )
 
 

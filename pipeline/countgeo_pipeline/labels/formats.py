@@ -53,6 +53,8 @@ def read_label_file(path: Path, scene: Scene, layer: str | None) -> Marks | Imag
     }
     if suffix not in readers:
         raise InputError(f"{path} is not a label file. Save it as one of {', '.join(SUFFIXES)}.")
+    if not path.exists():
+        raise InputError(f"{path} is a broken link. Mend or remove it.")
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(f"{path} is larger than 1 GiB. Split it into a file for each image.")
     name, read = readers[suffix]

@@ -39,12 +39,7 @@ class Placer:
                 f"{scene.name}, such as ({_example(marks.xy[~inside])}). Check that the files "
                 "belong together, and give the CRS of map coordinates with --labels-crs."
             )
-        if len(inside) > 2 and 0 < np.ptp(placed.xy, axis=0).max() <= 1:
-            raise InputError(
-                f"All the labels in {path} fall on one pixel of {scene.name}, such as "
-                f"({_example(marks.xy)}). Give pixels, not fractions of the image, and name the "
-                "columns of degrees lon and lat."
-            )
+        _check_not_one_pixel(marks, placed, scene, path)
         self.outside += [path] * int((~inside).sum())
         return self._distinct(placed[inside], scene, path)
 
@@ -58,6 +53,8 @@ class Placer:
             surroundings = scene.shapes_to_map(np.array([scene.frame.buffer(_SLACK_PX)]), marks.crs)
             near = np.sort(tree.query(surroundings[0]))
             placed = _in_pixels(marks[near], scene)
+            if len(near) == len(marks.xy):
+                _check_not_one_pixel(marks, placed, scene, path)
             # A dot on the line between two scenes belongs to one of them.
             inside = scene.contains(placed.xy, _SLACK_PX if len(scenes) == 1 else 0)
             used[near[inside]] = True
@@ -93,6 +90,15 @@ def check_axes(marks: Marks, scenes: list[Scene], path: Path) -> None:
         raise InputError(
             f"{path} seems to have x and y swapped: {1 - fit:.0%} of its labels miss the imagery "
             "as they stand, and they fit when exchanged. Exchange the two columns."
+        )
+
+
+def _check_not_one_pixel(marks: Marks, placed: Marks, scene: Scene, path: Path) -> None:
+    if len(placed.xy) > 2 and 0 < np.ptp(placed.xy, axis=0).max() <= 1:
+        raise InputError(
+            f"All the labels in {path} fall on one pixel of {scene.name}, such as "
+            f"({_example(marks.xy)}). Give pixels, not fractions of the image. Degrees need a "
+            "georeferenced image and, in a table, columns named lon and lat."
         )
 
 

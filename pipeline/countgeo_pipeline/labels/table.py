@@ -31,6 +31,7 @@ _SYNONYMS = {
 }
 _NAMES = {synonym: name for name, synonyms in _SYNONYMS.items() for synonym in synonyms}
 _TITLE_ROWS = 20
+_SAVE_AS_UTF8 = "Save the file as CSV UTF-8"
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,11 @@ class _Table:
         if self.header.count(name) > 1:
             raise InputError(f"{self.path} has more than one {name} column. Keep one.")
         at = self.header.index(name)
-        return np.array([row[at].strip() if at < len(row) else "" for _, row in self.rows], str)
+        cells = [row[at].strip() if at < len(row) else "" for _, row in self.rows]
+        for index, cell in enumerate(cells):
+            if "\N{REPLACEMENT CHARACTER}" in cell:  # In a column that is not read, it is harmless.
+                raise self.fault(index, f"its {name} is not UTF-8 text. {_SAVE_AS_UTF8}")
+        return np.array(cells, str)
 
     def numbers(self, names: tuple[str, ...]) -> Floats:
         """(rows, names), with NaN for blanks. The whole file settles the decimal mark."""
@@ -74,6 +79,8 @@ class _Table:
 
 def read_table(path: Path) -> Marks | ImageCounts:
     text = path.read_text(encoding="utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise InputError(f"{path} is not UTF-8 text, and may be UTF-16. {_SAVE_AS_UTF8}.")
     if not text.strip():
         return Marks(np.empty((0, 2)), "pixels")
     table = _find_table(path, text)

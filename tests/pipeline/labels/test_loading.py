@@ -274,7 +274,10 @@ class TestCompleteness:
     def test_regions_bound_the_labels_and_may_be_empty(self, tmp_path, pair):
         shapes = [shapely.box(100, 0, 200, 100), shapely.box(250, 0, 300, 50)]
         regions = read_regions(write_fields(tmp_path / "regions.gpkg", shapes))
-        labelled = load(pair, write_dots(tmp_path / "dots.gpkg", DOTS), regions=regions)
+        dots = write_dots(tmp_path / "dots.gpkg", DOTS)
+        with pytest.raises(InputError, match="2 of the 2 regions"):
+            load(pair, dots, regions=regions)
+        labelled = load(pair, dots, regions=regions, unlabelled="empty")
         assert [(item.count, item.region.area) for item in labelled] == [(2, 10_000), (0, 2500)]
 
     def test_a_large_scene_dotted_in_one_corner(self, tmp_path):
@@ -287,3 +290,16 @@ class TestCompleteness:
         assert around.count == 100
         assert around.region.area == pytest.approx(200**2, rel=0.1)
         assert load(scenes, None, unlabelled="empty")[0].region.area == 2600**2
+
+
+def test_degrees_are_not_taken_as_a_plain_images_pixels(tmp_path):
+    scene = open_scene(str(write_raster(tmp_path / "a.tif", noise(100, 200), None, None)))
+    path = write_dots(tmp_path / "a.gpkg", DOTS, Affine(1e-5, 0, 149, 0, -1e-5, -35), "EPSG:4326")
+    with pytest.raises(InputError, match="fall on one pixel"):
+        load([scene], path)
+
+
+def test_a_broken_link_to_labels(tmp_path):
+    (tmp_path / "a.csv").symlink_to("gone.csv")
+    with pytest.raises(InputError, match=r"a\.csv is a broken link"):
+        load([scene_at(tmp_path / "a.tif")], tmp_path)

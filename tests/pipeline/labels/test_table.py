@@ -63,3 +63,13 @@ def test_a_row_with_no_coordinates_lists_an_empty_image(read):
 def test_counts(read):
     counts = read("image;count\na.tif;12\nb.tif;\nc.tif;0\n")
     assert (counts.images.tolist(), counts.counts.tolist()) == (["a.tif", "c.tif"], [12, 0])
+
+
+def test_other_encodings_are_refused_where_they_matter(tmp_path):
+    path = tmp_path / "a.csv"
+    for name, encoding in (("image", "cp1252"), ("class", "cp1252"), ("note", "utf-16")):
+        path.write_text(f"{name};x;y\nblé;1;2", encoding)
+        with pytest.raises(InputError, match=r"not UTF-8.*Save the file as CSV UTF-8"):
+            read_table(path)
+    path.write_text("note;x;y\nblé;1;2", "cp1252")
+    assert read_table(path).xy.tolist() == [[1, 2]]
