@@ -5,7 +5,15 @@ import torch
 from hypothesis import settings
 
 import countgeo
-from tests.support import discs, random_model, save_model, scatter, write_dots, write_raster
+from tests.support import (
+    discs,
+    elsewhere,
+    random_model,
+    save_model,
+    scatter,
+    write_dots,
+    write_raster,
+)
 
 # Nothing in the tests may look for a cloud's metadata service, or report to anyone.
 os.environ.update(
@@ -34,6 +42,6 @@ def disc_model(tmp_path_factory):
     for seed, (spacing, share) in enumerate([(24, 0.5), (24, 0.1), (16, 0.9), (20, 0.6)] * 3):
         dots = scatter(280, 280, spacing, share, seed) - 12
         dots = dots[((dots > 0) & (dots < 256)).all(axis=1)]
-        write_raster(folder / f"{seed}.tif", discs(256, 256, dots, seed=seed))
-        write_dots(folder / f"{seed}.geojson", dots)
+        write_raster(folder / f"{seed}.tif", discs(256, 256, dots, seed=seed), elsewhere(seed))
+        write_dots(folder / f"{seed}.geojson", dots, elsewhere(seed))
     return countgeo.train(folder, folder, folder / "model.safetensors", steps=400, device="cpu").out

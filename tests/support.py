@@ -23,6 +23,11 @@ TRANSFORM = Affine(RESOLUTION_M, 0, 500_011.5, 0, -RESOLUTION_M, 5_400_007.0)
 """Its corner is on no tile, window or cell of the ground's grid."""
 
 
+def elsewhere(index):
+    """The transform of an image that shares no ground with one of another index."""
+    return TRANSFORM @ Affine.translation(2048 * index, 0)
+
+
 def write_raster(path, pixels, transform=TRANSFORM, crs=CRS, driver="GTiff", **profile):
     count, height, width = pixels.shape
     with rasterio.open(

@@ -18,7 +18,8 @@ _MUON_RATE = 10 / 3
 def batch_loss(network: Network, batch: Batch, windows_px: Sequence[int]) -> Tensor:
     """The sum of the heads' losses. Counts alone train only GSP."""
     features = network(batch.pixels, batch.valid)
-    cell_dots = dots_per_cell(batch.dots, *batch.known.shape[1:])
+    with torch.autocast(batch.pixels.device.type, enabled=False):  # Targets stay exact.
+        cell_dots = dots_per_cell(batch.dots, *batch.known.shape[1:])
     losses = []
     if network.gsp:
         counts = network.gsp(features.coarse) * batch.known

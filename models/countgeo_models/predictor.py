@@ -66,6 +66,7 @@ class Predictor:
         if network.pet and self.points:
             encoding = network.pet.encode(features)
             queries = network.pet.decode(encoding, encoding.split_logits > 0)
+            cells += 0 * queries.logit.sum()  # So that the check below sees PET overflow too.
             queries = queries[queries.logit.sigmoid() >= self.calibration.threshold]
             image = queries.image.cpu().numpy()
             columns = [queries.anchor, queries.point, queries.logit.sigmoid()[:, None]]

@@ -67,6 +67,11 @@ class Tally:
     def point_counts(self) -> Ints:
         return np.bincount(self.hits[1], minlength=len(self.rows))
 
+    def imaged_cells(self) -> Mask:
+        """The cells that hold a counted pixel. Each row of a cell is one byte of `kept`."""
+        rows, cols = self.cells.shape
+        return np.asarray(self.kept.reshape(rows, -1, cols).any(axis=1))
+
     @property
     def first_rows(self) -> Ints:
         """For each point, the first row that holds it, or NO_FIELD."""

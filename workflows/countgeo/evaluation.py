@@ -7,7 +7,7 @@ from countgeo.errors import InputError
 from countgeo.inputs import Inputs, LabelKeywords, PathLike, suited_all
 from countgeo.model_store import open_model
 from countgeo.progress import progress
-from countgeo.scoring import Accuracy, check_radius, score, take_readings
+from countgeo.scoring import Accuracy, check_radius, score, take_readings, those_seen
 from countgeo.suitability import working_scale
 from countgeo.units import Length
 from countgeo_models.hardware import choose_device, choose_precision
@@ -54,7 +54,7 @@ def evaluate(
     finally:
         datasets.close_all()
     blend = Blend(bool(network.gsp), bool(network.pet), card.calibration.gsp_weight)
-    return score(readings, blend, within)
+    return score(those_seen(readings), blend, within)
 
 
 def _by_field(labelled: list[Labelled], fields: Fields) -> list[Labelled]:

@@ -1,5 +1,6 @@
 """Counting labelled ground, and scoring the result against its labels."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,13 +11,17 @@ import shapely
 from countgeo.counting import Counter
 from countgeo.errors import InputError
 from countgeo.units import Length
-from countgeo_pipeline.arrays import Floats, Ints, Shapes
+from countgeo_models.architecture import CELL_PX
+from countgeo_pipeline.arrays import Floats, Ints, Mask, Shapes
+from countgeo_pipeline.grid import Box, Grid
 from countgeo_pipeline.labels.labelled import Labelled
 from countgeo_pipeline.metrics import CountMetrics, PointMetrics, matched_distances
 from countgeo_pipeline.mosaics import Mosaic
 from countgeo_pipeline.output.counts import Blend
 from countgeo_pipeline.plan import plan_tiles
 from countgeo_pipeline.scene import Scene
+
+log = logging.getLogger("countgeo")
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class Reading:
     points: Floats
     """(n, 2) in the scene's pixels"""
     scores: Floats
+    coverage: float
 
     def calibrated(self, gsp_scale: float, threshold: float) -> "Reading":
         sure = self.scores >= threshold
@@ -54,23 +60,47 @@ class Accuracy:
 
 
 def take_readings(counter: Counter, samples: Sequence[Labelled]) -> Iterator[Reading]:
-    """Count each sample as `infer` would count a field of that shape, on its scene alone."""
+    """Count each sample as `infer` would count a field of that shape, on its scene alone.
+
+    Dots on no-data cannot be seen, and are left out of the truth.
+    """
     by_scene = defaultdict(list)
     for sample in samples:
         by_scene[sample.scene.name].append(sample)
     for together in by_scene.values():
         scene = together[0].scene
-        gsp_counts = np.zeros(len(together))
+        gsp_counts, coverages = np.zeros((2, len(together)))
+        grid = Grid.of(scene, counter.tiling.scale)
+        dots = [grid.from_scene(sample.dots, scene) for sample in together]
+        shown = [np.zeros(len(xy), dtype=bool) for xy in dots]
         found: list[list[Floats]] = [[np.empty((0, 3))] for _ in together]
         for tile in plan_tiles(Mosaic("", (scene,)), counter.tiling, _Regions(scene, together)):
             if tally := counter.count([tile])[0]:
                 gsp_counts[tally.rows] += tally.gsp_counts
+                coverages[tally.rows] += tally.coverages
+                imaged = tally.imaged_cells()
                 points = np.column_stack([tally.pixels, tally.scores])
                 for at, row in enumerate(tally.rows):
                     found[row].append(points[tally.hits[0, tally.hits[1] == at]])
-        for sample, gsp_count, parts in zip(together, gsp_counts, found, strict=True):
-            points = np.concatenate(parts)
-            yield Reading(sample, float(gsp_count), points[:, :2], points[:, 2])
+                    shown[row] |= _on(imaged, Box(*tally.box), dots[row])
+        for row, sample in enumerate(together):
+            points, truth = (
+                np.concatenate(found[row]),
+                replace(sample, dots=sample.dots[shown[row]]),
+            )
+            yield Reading(truth, gsp_counts[row], points[:, :2], points[:, 2], coverages[row])
+
+
+def those_seen(readings: list[Reading]) -> list[Reading]:
+    """Ground that was not seen has no count, and a count alone is true only of all its ground."""
+    seen = [r for r in readings if r.coverage > (1e-6 if r.truth.total is None else 0.99)]
+    if not seen:
+        raise InputError(
+            "All the labelled ground lies on no-data. Check that the files belong together."
+        )
+    if unseen := len(readings) - len(seen):
+        log.warning("Left out %d labelled images, fields or blocks that lie on no-data.", unseen)
+    return seen
 
 
 def score(readings: Sequence[Reading], blend: Blend, radius: Length) -> Accuracy:
@@ -114,6 +144,14 @@ def _score_points(readings: Sequence[Reading], radius: Length) -> PointMetrics:
         radius=radius.size,
         unit=radius.unit,
     )
+
+
+def _on(cells: Mask, box: Box, xy: Floats) -> Mask:
+    """Which positions lie on a true cell of a mask that fills the box."""
+    at = np.floor((xy - box.corner) / CELL_PX).astype(np.intp)
+    inside = np.asarray(((at >= 0) & (at < cells.shape[::-1])).all(axis=1))
+    inside[inside] = cells[at[inside, 1], at[inside, 0]]
+    return inside
 
 
 class _Regions:

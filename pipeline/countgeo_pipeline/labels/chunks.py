@@ -15,7 +15,7 @@ from countgeo_pipeline.errors import InputError
 from countgeo_pipeline.grid import Box, Grid, Scale
 from countgeo_pipeline.labels.labelled import Labelled
 
-MAX_COUNTED_SIDE_PX = 2048
+MAX_COUNTED_SIDE_PX = 1024
 _SIDE_PX = 768
 _CONTEXT_PX = 24
 """Ground around a labelled region is shown to the network too, as it will be in inference."""
@@ -52,10 +52,13 @@ class ChunkPlace:
 
     def read(self) -> Chunk:
         canvas = paint([self.labelled.scene], self.grid, self.box)
-        known = valid = canvas.valid
+        valid, inside = canvas.valid, np.ones(self.box.shape, dtype=bool)
         if not self.region.covers(self.box.grown(-1).outline):
             corner = Affine.translation(*self.box.corner)
-            known = valid & geometry_mask([self.region], self.box.shape, corner, invert=True)
+            inside = geometry_mask([self.region], self.box.shape, corner, invert=True)
+        known = valid & inside
+        if self.labelled.total is not None and known.sum() < 0.99 * inside.sum():
+            known[:] = False  # A count says nothing of the part of its region that can be seen.
         return Chunk(canvas.pixels, valid, known, self.dots, self.negatives, self.labelled.total)
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 import shapely
 
-from countgeo_pipeline.arrays import Floats
+from countgeo_pipeline.arrays import Floats, Shapes
 from countgeo_pipeline.errors import InputError
 from countgeo_pipeline.labels.labelled import Labelled
 from countgeo_pipeline.reader import valid_share
@@ -14,32 +14,66 @@ from countgeo_pipeline.reader import valid_share
 Unlabelled = Literal["empty", "unknown"]
 
 _LARGE_SIDE_PX = 2500
-"""An image smaller than this square is one that a person looks at, and labels, whole."""
+"""Among many images, one smaller than this square is one that a person labels whole."""
 _SMALL_PART = 0.25
+_NEARLY_ALL = 0.7
 
 log = logging.getLogger("countgeo")
 
 
 def labelled_region(labelled: Labelled, unlabelled: Unlabelled | None) -> shapely.Geometry:
-    """The whole scene, unless its dots keep to a small part of it."""
+    """The whole scene or, where the rest is `unknown`, the ground around its dots."""
     scene, dots = labelled.scene, labelled.dots
-    if scene.frame.area < _LARGE_SIDE_PX**2 or not len(dots):
+    if unlabelled is None and scene.frame.area >= _LARGE_SIDE_PX**2:
+        check_spread(labelled)
+    if unlabelled != "unknown" or not len(dots):
         return scene.frame
-    spacing_px = float(np.median(neighbour_distances(dots))) if len(dots) > 1 else 32
-    squares = len(np.unique(dots // (8 * spacing_px), axis=0))
-    share = squares * (8 * spacing_px) ** 2 / scene.frame.area
-    if share >= _SMALL_PART or share >= _SMALL_PART * valid_share(scene):
+    spacing_px = _spacing_px(dots)
+    if _share_near(labelled, spacing_px) >= _NEARLY_ALL:
         return scene.frame
-    if unlabelled is None:
-        raise InputError(
-            f"The labels on {scene.name} cover about {share:.0%} of it. Pass --regions with the "
-            "polygons that were labelled, --unlabelled unknown to use only the ground around the "
-            "labels, or --unlabelled empty if the rest holds no objects."
-        )
     log.info("%s: using only the ground around its labels. --regions is more exact.", scene.name)
     # Growing and then shrinking joins each cluster of dots, and leaves a narrow rim around it.
     grown = shapely.union_all(shapely.buffer(shapely.points(dots), 2.5 * spacing_px, quad_segs=4))
     return grown.buffer(-2 * spacing_px, quad_segs=4)
+
+
+def check_spread(labelled: Labelled) -> None:
+    """Refuse dots that keep to a small part of their scene."""
+    if not len(labelled.dots):
+        return
+    share = _share_near(labelled, _spacing_px(labelled.dots))
+    if share < _SMALL_PART and share < _SMALL_PART * valid_share(labelled.scene):
+        raise InputError(
+            f"The labels on {labelled.scene.name} cover about {share:.0%} of it. Pass --regions "
+            "with the polygons that were labelled, --unlabelled unknown to use only the ground "
+            "around the labels, or --unlabelled empty if the rest holds no objects."
+        )
+
+
+def dotted_regions(labelled: Labelled, regions: Shapes, unlabelled: Unlabelled | None) -> Labelled:
+    """The dots in a scene's regions. A file of every plot is easily passed for the dotted ones."""
+    tree = shapely.STRtree(shapely.points(labelled.dots))
+    dotted = np.unique(tree.query(regions, predicate="intersects")[0])
+    if unlabelled is None and len(dotted) < len(regions) / 2:
+        raise InputError(
+            f"{len(regions) - len(dotted)} of the {len(regions)} regions on {labelled.scene.name} "
+            "hold no labels. Pass --unlabelled empty if they hold no objects, or --unlabelled "
+            "unknown to skip them."
+        )
+    return labelled.within(
+        shapely.union_all(regions[dotted] if unlabelled == "unknown" else regions)
+    )
+
+
+def _spacing_px(dots: Floats) -> float:
+    return float(np.median(neighbour_distances(dots))) if len(dots) > 1 else 32
+
+
+def _share_near(labelled: Labelled, spacing_px: float) -> float:
+    """The part of a scene in squares that hold a dot. Dots scattered at random fill nearly all."""
+    side_px = 5 * spacing_px
+    squares = len(np.unique(labelled.dots // side_px, axis=0))
+    return float(squares * side_px**2 / labelled.scene.frame.area)
 
 
 def neighbour_distances(dots: Floats) -> Floats:

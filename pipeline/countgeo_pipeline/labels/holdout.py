@@ -1,16 +1,18 @@
 """Setting labelled ground aside for validation."""
 
 import math
-from collections import defaultdict
 
 import numpy as np
 import shapely
 
+from countgeo_pipeline.arrays import Shapes
 from countgeo_pipeline.errors import InputError
 from countgeo_pipeline.grid import Box, Scale
+from countgeo_pipeline.ground import LON_LAT
 from countgeo_pipeline.labels.labelled import Labelled
 
 _ONE_IN = 6
+_HELD_BLOCKS = 8
 _MAX_BLOCK_PX = 512
 _MIN_BLOCK_PX = 64
 _MAX_HELD_OUT_PX = 50_000_000
@@ -25,7 +27,7 @@ def blocks_of(labelled: Labelled, scale: Scale, side_px: float = _MAX_BLOCK_PX) 
     for part in filter(shapely.area, shapely.get_parts(labelled.region)):
         piece = labelled.within(part)
         blocks += (piece.within(box.outline) for box in Box.around(*part.bounds).split(side))
-    return [block for block in blocks if block.region.area > 0]
+    return [block for block in blocks if block.region.area >= 1]
 
 
 def hold_out(
@@ -36,32 +38,68 @@ def hold_out(
     Whole images or regions are held out where there are enough, and else blocks of them. They are
     taken evenly through the order of their counts, so that both sides see sparse and dense ground.
     """
-    areas_px = [item.region.area / math.prod(scale.pixels_of(item.scene)) for item in labelled]
-    pieces = list(enumerate(labelled))
-    if len(labelled) < 2 * _ONE_IN or max(areas_px) > 2048**2:
-        side_px = np.clip(math.sqrt(sum(areas_px) / (2 * _ONE_IN)), _MIN_BLOCK_PX, _MAX_BLOCK_PX)
-        pieces = [(i, block) for i, item in pieces for block in blocks_of(item, scale, side_px)]
-    if sum(piece.count > 0 for _, piece in pieces) < 2:
+    pieces = _distinct(labelled)
+    areas_px = [item.region.area / math.prod(scale.pixels_of(item.scene)) for item in pieces]
+    if len(pieces) < 2 * _ONE_IN or max(areas_px) > 2048**2:
+        side_px = math.sqrt(sum(areas_px) / (_HELD_BLOCKS * _ONE_IN))
+        side_px = min(max(side_px, _MIN_BLOCK_PX), _MAX_BLOCK_PX)
+        pieces = [block for item in pieces for block in blocks_of(item, scale, side_px)]
+    occupied = sum(piece.count > 0 for piece in pieces)
+    if occupied < 2:
         raise InputError(
-            "Too little is labelled to hold any out for validation. Label more, or pass --val."
+            f"At a working resolution of {scale}, too little is labelled to hold any out for "
+            "validation. Label more, pass --val, or pass a finer --working-resolution."
         )
-
-    rng = np.random.default_rng(seed)
-    order = sorted(rng.permutation(len(pieces)).tolist(), key=lambda at: -pieces[at][1].count)
+    shuffled = [pieces[at] for at in np.random.default_rng(seed).permutation(len(pieces))]
     step = max(_ONE_IN, math.ceil(sum(areas_px) / _MAX_HELD_OUT_PX))
-    occupied = sum(piece.count > 0 for _, piece in pieces)
-    held = defaultdict(list)
-    for at in order[min(step, occupied) // 2 :: step]:
-        held[pieces[at][0]].append(pieces[at][1].region)
+    ordered = sorted(shuffled, key=lambda piece: -piece.count)
+    return divide(labelled, ordered[min(step, occupied) // 2 :: step])
 
-    training, validation = [], []
-    for index, item in enumerate(labelled):
-        region = shapely.union_all(held[index])
-        if region.is_empty:
-            training.append(item)
+
+def divide(labelled: list[Labelled], held: list[Labelled]) -> tuple[list[Labelled], list[Labelled]]:
+    """What lies off the held ground, and what lies on it, in any image of any date."""
+    off: list[Labelled] = []
+    on: list[Labelled] = []
+    for item, shared in zip(labelled, _shared_ground(labelled, held), strict=True):
+        if shared.area < 1e-3 * item.region.area and shared.area < _MIN_BLOCK_PX:
+            off.append(item)
         elif item.total is not None:
-            validation.append(item)
+            (on if shared.area > 0.1 * item.region.area else off).append(item)
         else:
-            validation.append(item.within(region))
-            training.append(item.within(item.region - region))
-    return [item for item in training if item.region.area > 0], validation
+            on.append(item.within(shared))
+            off.append(item.within(item.region - shared))
+    # Reprojection leaves hairlines, where the same ground was meant.
+    return [item for item in off if item.region.area > item.region.length / 2], on
+
+
+def _shared_ground(labelled: list[Labelled], held: list[Labelled]) -> list[shapely.Geometry]:
+    """The part of each item's region that is held, in its own pixels."""
+    tree, shared = shapely.STRtree(_places(held)), []
+    for item, place in zip(labelled, _places(labelled), strict=True):
+        parts = []
+        for other in (held[at] for at in tree.query(place)):
+            if other.scene.source == item.scene.source:
+                parts.append(other.region)
+            elif other.scene.crs and item.scene.crs:
+                on_map = other.scene.shapes_to_map(np.array([other.region]), item.scene.crs)
+                parts.extend(item.scene.shapes_to_pixels(on_map, item.scene.crs))
+        shared.append(item.region & shapely.union_all(parts))
+    return shared
+
+
+def _distinct(labelled: list[Labelled]) -> list[Labelled]:
+    """Without the items that mostly repeat the ground of an earlier one."""
+    places = _places(labelled)
+    tree = shapely.STRtree(places)
+
+    def repeats(index: int) -> bool:
+        earlier = [at for at in tree.query(places[index]) if at < index]
+        shared = shapely.area(shapely.intersection(places[earlier], places[index]))
+        return bool((shared > places[index].area / 2).any())
+
+    return [item for at, item in enumerate(labelled) if not (item.scene.crs and repeats(at))]
+
+
+def _places(labelled: list[Labelled]) -> Shapes:
+    """Each region on one map. That of an image with no CRS stays in the image's own space."""
+    return np.array([i.scene.shapes_to_map(np.array([i.region]), LON_LAT)[0] for i in labelled])

@@ -30,9 +30,13 @@ class Labelled:
         """The part of these dots' ground that lies in a region."""
         region = shapely.intersection(self.region, region)
         shapely.prepare(region)
-        # The nudge gives a dot on an edge to one side only.
-        dots, negatives = (
-            xy[shapely.contains_xy(region, xy + np.array([1e-6, 0.618e-6]))]
-            for xy in (self.dots, self.negatives)
-        )
+        dots, negatives = (_inside(xy, region) for xy in (self.dots, self.negatives))
         return replace(self, region=region, dots=dots, negatives=negatives)
+
+
+def _inside(xy: Floats, region: shapely.Geometry) -> Floats:
+    left, top, right, bottom = region.bounds
+    xy = xy[(xy[:, 1] >= top - 1) & (xy[:, 1] <= bottom)]
+    xy = xy[(xy[:, 0] >= left - 1) & (xy[:, 0] <= right)]
+    nudged = xy + np.array([1e-6, 0.618e-6])  # Gives a dot on an edge to one side only.
+    return np.asarray(xy[shapely.contains_xy(region, nudged)])

@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import shapely
 
 from countgeo_pipeline import ground
 from countgeo_pipeline.errors import InputError
 from countgeo_pipeline.fields import Fields, find_column
-from countgeo_pipeline.labels.completeness import Unlabelled, labelled_region
+from countgeo_pipeline.labels.completeness import Unlabelled, dotted_regions, labelled_region
 from countgeo_pipeline.labels.formats import COWC_RESOLUTION_M, read_label_file
 from countgeo_pipeline.labels.labelled import Labelled
 from countgeo_pipeline.labels.marks import ImageCounts, Marks
@@ -195,7 +194,8 @@ def _label(scene: Scene, path: Path, labels: Marks | float, options: LabelOption
     )
     if options.regions:
         shapes = options.regions.near(scene.footprint(scene.crs), scene.crs)[1]
-        return labelled.within(shapely.union_all(scene.shapes_to_pixels(shapes, scene.crs)))
+        regions = scene.shapes_to_pixels(shapes, scene.crs)
+        return dotted_regions(labelled, regions, options.unlabelled)
     if is_cowc_mask(path) or options.unlabelled == "empty":
         return labelled
     return labelled.within(labelled_region(labelled, options.unlabelled))

@@ -10,6 +10,7 @@ import shapely
 
 from countgeo_pipeline.arrays import Floats, Mask
 from countgeo_pipeline.errors import InputError
+from countgeo_pipeline.mosaics import Mosaic
 from countgeo_pipeline.output.files import replacing
 from countgeo_pipeline.output.geopackage import GEOMETRY, Layer, write_layer
 from countgeo_pipeline.scene import Scene
@@ -45,16 +46,18 @@ class Refined:
 
 
 def check_format(path: Path, scenes: list[Scene]) -> None:
+    """Points on a map are read back by place, so they cannot tell apart images of one place."""
     if path.suffix.lower() not in (".gpkg", ".csv"):
         raise InputError(f"--out {path} must end in .gpkg or .csv.")
-    if (
-        path.suffix.lower() == ".gpkg"
-        and len(scenes) > 1
-        and not all(scene.crs for scene in scenes)
-    ):
-        raise InputError(
-            "Images with no CRS would all lie on one spot of a map. Pass --out refined.csv."
-        )
+    shared_map = len(scenes) > 1 and path.suffix.lower() == ".gpkg"
+    if shared_map and (not all(scene.crs for scene in scenes) or _overlap(scenes)):
+        raise InputError("The images overlap or have no CRS. Pass --out refined.csv.")
+
+
+def _overlap(scenes: list[Scene]) -> bool:
+    tree = Mosaic("", tuple(scenes)).footprints
+    cores = shapely.buffer(tree.geometries, -1e-3 * np.sqrt(shapely.area(tree.geometries)))
+    return len(tree.query(cores, predicate="intersects").T) > len(scenes)
 
 
 def write_refined(path: Path, refined: list[Refined]) -> None:

@@ -21,6 +21,7 @@ class Sizes:
     """In pixels of the scale that they were measured at."""
 
     object_px: float
+    """0 where it cannot be told."""
     spacing_px: float
     """The median distance from an object to its nearest neighbour."""
 
@@ -47,6 +48,7 @@ def _apparent_size(labelled: list[Labelled], scale: Scale, spacing_px: float) ->
 
     Near the dot, the stack's mean differs from the ground's, or, for objects of many colours, its
     spread does. The size is the diameter at which that contrast has fallen to a quarter.
+    It is 0 where the dots are too few for any contrast to stand out.
     """
     step = max(1.5 * spacing_px / _RINGS, 1)
     pictures = _pictures(labelled, Scale(scale.size * step, scale.in_metres))
@@ -54,9 +56,15 @@ def _apparent_size(labelled: list[Labelled], scale: Scale, spacing_px: float) ->
     planes = np.ma.concatenate([pictures.mean(axis=0), pictures.std(axis=0)])
     profiles = np.ma.stack([planes[:, ring == radius].mean(axis=1) for radius in range(_RINGS)])
     contrast = np.linalg.norm((profiles - profiles[_RINGS // 2 :].mean(axis=0)).filled(0), axis=1)
-    peak = 1 + int(contrast[1 : _RINGS // 2].argmax())  # The innermost ring is one noisy pixel.
+    noise = np.linalg.norm(planes[:, ring >= _RINGS // 2].std(axis=1).filled(0))
+    peak = int(contrast[: _RINGS // 2].argmax())
+    if contrast[peak] <= 2 * noise:
+        return 0
     edge = peak + int(np.append(contrast[peak:] <= contrast[peak] / 4, True).argmax())
-    return 2 * step * (edge - 0.5)
+    size_px = 2 * step * (edge - 0.5)
+    if edge <= _RINGS // 4 and step > 1:  # Too few rings to tell. Look closer.
+        return _apparent_size(labelled, scale, size_px)
+    return size_px
 
 
 def _pictures(labelled: list[Labelled], scale: Scale) -> np.ma.MaskedArray:

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support import discs, scatter, write_dots, write_raster
+from tests.support import discs, elsewhere, scatter, write_dots, write_raster
 
 
 @pytest.fixture
@@ -12,8 +12,12 @@ def labelled_folder(tmp_path):
         folder.mkdir()
         for index in range(seed, seed + images):
             dots = scatter(side, side, share=0.2 + 0.15 * (index % 5), seed=index)
-            write_raster(folder / f"{index}.tif", discs(side, side, dots, seed=index)[list(bands)])
-            write_dots(folder / f"{index}.geojson", dots)
+            write_raster(
+                folder / f"{index}.tif",
+                discs(side, side, dots, seed=index)[list(bands)],
+                elsewhere(index),
+            )
+            write_dots(folder / f"{index}.geojson", dots, elsewhere(index))
         return folder
 
     return make

@@ -1,5 +1,7 @@
 """What training makes of labelled ground: its scale, the hold-out, and the patches."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import shapely
@@ -37,7 +39,14 @@ def sparse(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("radius", "spacing", "low", "high"),
-    [(4, 24, 1, 1), (4, 200, 1, 1), (27, 120, 2.5, 3.5), (27, 400, 2.5, 3.5)],
+    [
+        (4, 24, 1, 1),
+        (4, 200, 1, 1),
+        (27, 120, 2.5, 3.5),
+        (27, 400, 2.5, 3.5),
+        (4, 530, 1, 1),
+        (9, 400, 1, 1),
+    ],
 )
 def test_the_scale_follows_the_size_of_objects_from_dots_alone(
     tmp_path, radius, spacing, low, high
@@ -70,6 +79,18 @@ def test_held_out_ground_is_apart_and_no_dot_is_lost(sparse, images, side, seed)
     assert (trained & held).area == 0
     assert 0.05 < held.area / (images * region.area) < 0.3
     assert sum(i.count for i in training + validation) == sum(i.count for i in labelled)
+
+
+@pytest.mark.parametrize("counted", [False, True], ids=["dots", "counts"])
+def test_a_place_is_held_out_on_every_date(sparse, counted):
+    plots = [shapely.box(x, 0, x + 200, 200) for x in range(0, 2000, 250)]
+    whole = Labelled(sparse.scene, sparse.scene.frame, scatter(2304, 2304, 64, 1))
+    items = [Labelled(sparse.scene, plot, total=5.0) for plot in plots] if counted else [whole]
+    dates = [replace(sparse.scene, name=date, source=date) for date in ("may", "june", "july")]
+    sides = hold_out([replace(item, scene=date) for date in dates for item in items], NATIVE, 0)
+    trained, held = (shapely.union_all([item.region for item in side]) for side in sides)
+    assert (trained & held).area < 1
+    assert {item.scene.name for item in sides[1]} == {"may", "june", "july"}
 
 
 def test_sparse_objects_and_empty_ground_both_reach_the_network(sparse):

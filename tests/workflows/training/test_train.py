@@ -12,7 +12,15 @@ from countgeo.cli.main import cli
 from countgeo.model_store import open_model
 from countgeo.training import checkpoint
 from countgeo.training.fit import Trainer
-from tests.support import discs, read_layer, scatter, write_dots, write_fields, write_raster
+from tests.support import (
+    discs,
+    elsewhere,
+    read_layer,
+    scatter,
+    write_dots,
+    write_fields,
+    write_raster,
+)
 
 
 @pytest.fixture
@@ -144,6 +152,29 @@ def test_ground_outside_the_regions_is_not_learned_as_empty(tmp_path, out, secon
     assert accuracy.points.recall > 0.6
 
 
+def test_labels_on_no_data_do_not_skew_the_calibration(disc_model, tmp_path, out):
+    dots = scatter(512, 512)
+    pixels = discs(512, 512, dots)
+    whole, labels = write_raster(tmp_path / "a.tif", pixels), write_dots(tmp_path / "a.gpkg", dots)
+    pixels[:, :, :250] = 0
+    half = write_raster(tmp_path / "half.tif", pixels, nodata=0)
+    countgeo.train(half, labels, out, init=disc_model, steps=1)
+    assert abs(countgeo.evaluate(whole, labels, model=out).count.percent_bias) < 15
+    scored = countgeo.evaluate(half, labels, model=out).objects
+    assert (dots[:, 0] > 250).sum() <= scored <= (dots[:, 0] > 242).sum()
+
+
+@pytest.mark.parametrize("name", ["accurate", "gsp-paper", "pet-paper"])
+def test_each_recipe_trains_and_passes_its_rates_on(labelled_folder, tmp_path, out, name):
+    recipe, images = tmp_path / "recipe.toml", labelled_folder(images=2, side=72)
+    small = 'pretrained = ""\nbatch = 1\npatch_px = 64\n[pet]\nreach_px = 16'
+    recipe.write_text(f'base = "{name}"\n[training]\n{small}')
+    first = countgeo.train(images, out=tmp_path / "first", recipe=recipe, steps=1).out
+    countgeo.train(images, out=out, init=first, steps=1)
+    assert not torch.equal(weights(first), weights(out))
+    assert open_model(out).model.card.training["settings"]["trunk_rate"] < 1
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_model_trained_on_a_gpu_counts_on_the_cpu(labelled_folder, out):
     images = labelled_folder()
@@ -184,6 +215,20 @@ class TestRefusals:
         images = labelled_folder(images=1)
         gpd.GeoDataFrame(geometry=[], crs=32631).to_file(images / "0.geojson")
         assert "no objects" in refusal(images)
+
+    def test_a_few_dotted_plots_with_no_word_on_the_rest(self, refusal, tmp_path):
+        dots = scatter(900, 900, share=0.8)
+        scene = write_raster(tmp_path / "a.tif", discs(900, 900, dots))
+        labels = write_dots(tmp_path / "a.gpkg", dots[(dots < 300).all(axis=1)])
+        plots = [shapely.box(x, 0, x + 300, 300) for x in (0, 300, 600)]
+        every_plot = write_fields(tmp_path / "plots.gpkg", plots)
+        assert "--regions" in refusal(scene, "--labels", labels)
+        assert "2 of the 3 regions" in refusal(scene, "--labels", labels, "--regions", every_plot)
+
+    def test_validation_images_on_another_scale(self, refusal, labelled_folder):
+        val = labelled_folder("val", images=1, seed=10)
+        write_raster(val / "10.tif", discs(192, 192, []).astype("uint16") * 16, elsewhere(10))
+        assert "--value-range" in refusal(labelled_folder(), "--val", val)
 
     def test_validating_on_the_training_images(self, refusal, labelled_folder):
         images = labelled_folder()

@@ -32,10 +32,8 @@ from countgeo.cli.printing import print_accuracy, print_json
 @click.option("--seed", type=int, default=0, show_default=True)
 @click.option(
     "--recipe",
-    default="fast",
-    show_default=True,
     metavar="NAME|FILE",
-    help="fast, accurate, gsp-paper, pet-paper, or a TOML file.",
+    help="fast, accurate, gsp-paper, pet-paper, or a TOML file.  [default: fast]",
 )
 @click.option("--init", metavar="MODEL", help="Start from this model.")
 @click.option(

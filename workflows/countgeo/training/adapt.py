@@ -57,9 +57,11 @@ def choose_scale(labelled: list[Labelled], training: Training, given: str | None
     if not training.object_px:
         return native
     sizes = measure_sizes(labelled, native)
-    log.info(
-        "Objects are about %.0f px across, and %.0f px apart.", sizes.object_px, sizes.spacing_px
-    )
+    if not sizes.object_px:
+        log.info("The size of the objects is not clear from the dots. Images are not reduced.")
+        return native
+    apart = f", and {sizes.spacing_px:.0f} px apart" if sizes.spacing_px < np.inf else ""
+    log.info("Objects are about %.0f px across%s.", sizes.object_px, apart)
     reduction = min(sizes.object_px / training.object_px, sizes.spacing_px / _MIN_SPACING_PX)
     reduction = float(np.round(2 * reduction) / 2) if reduction >= _WORTH_RESAMPLING else 1
     return Scale(native.size * reduction, native.in_metres)

@@ -1,10 +1,9 @@
 """The ground that a training run learns from, and the ground that it is judged on."""
 
 import hashlib
+import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
-
-import shapely
 
 from countgeo.errors import InputError
 from countgeo.inputs import Inputs, PathLike
@@ -12,10 +11,16 @@ from countgeo.suitability import check_resolution, working_scale
 from countgeo.training.adapt import alike, choose_scale
 from countgeo.training.recipe import Training
 from countgeo_models.card import Imagery
+from countgeo_pipeline.fields import read_fields
 from countgeo_pipeline.grid import Scale
-from countgeo_pipeline.labels.holdout import blocks_of, hold_out
+from countgeo_pipeline.labels.completeness import check_spread
+from countgeo_pipeline.labels.holdout import blocks_of, divide, hold_out
 from countgeo_pipeline.labels.labelled import Labelled
 from countgeo_pipeline.sources import Sources
+
+_FEW_SCENES = 3
+
+log = logging.getLogger("countgeo")
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,8 @@ class Dataset:
 
         if validation is None:
             training, given = hold_out(training, scale, seed)
-        _check_apart(training, given)
+        else:
+            training = _apart(training, given)
         if not any(item.count for item in given):
             raise InputError(
                 "The validation labels hold no objects. Check --val-labels and --class."
@@ -87,21 +93,34 @@ def open_ground(
             "train takes --fields with --count-column. For labelled areas, pass --regions."
         )
     training = inputs.open_labelled(images, labels)
+    if len(training) <= _FEW_SCENES and not (inputs.regions or inputs.unlabelled):
+        for item in training:  # So few images, even small ones, are mosaics and not photographs.
+            check_spread(item)
     if not val:
         return training, None
     if val_labels:
         inputs = replace(inputs, count_column=None)
+    if inputs.regions and not _has_regions(inputs, inputs.regions, val):
+        inputs = replace(inputs, regions=None)
     return training, inputs.open_labelled(val, val_labels or labels)
 
 
-def _check_apart(training: list[Labelled], validation: list[Labelled]) -> None:
-    seen: dict[Path, list[shapely.Geometry]] = {}
-    for item in training:
-        seen.setdefault(Path(item.scene.source).resolve(), []).append(item.region)
-    for item in validation:
-        shared = shapely.intersection(seen.get(Path(item.scene.source).resolve(), []), item.region)
-        if shapely.area(shared).sum() > 0.1 * item.region.area:
-            raise InputError(
-                f"{item.scene.name} is both trained and validated on, which would flatter the "
-                "model. Keep them apart, or leave --val out."
-            )
+def _has_regions(inputs: Inputs, path: PathLike, images: Sources) -> bool:
+    regions, (scenes, _) = (
+        read_fields(Path(path), crs=inputs.fields_crs),
+        inputs.open_scenes(images),
+    )
+    return any(len(regions.near(scene.footprint(scene.crs), scene.crs)[0]) for scene in scenes)
+
+
+def _apart(training: list[Labelled], validation: list[Labelled]) -> list[Labelled]:
+    """The training ground, less any that is validated on, which would flatter the model."""
+    kept, shared = divide(training, validation)
+    if not any(item.count for item in kept):
+        raise InputError(
+            f"The ground of {shared[0].scene.name} is both trained and validated on. Keep them "
+            "apart, or leave --val out."
+        )
+    if shared:
+        log.info("Not training on the ground that %d images share with --val.", len(shared))
+    return kept

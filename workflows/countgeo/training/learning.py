@@ -8,6 +8,7 @@ import msgspec
 import torch
 
 from countgeo.progress import progress
+from countgeo.suitability import suited
 from countgeo.training.adapt import settle
 from countgeo.training.checkpoint import Checkpoint
 from countgeo.training.dataset import Dataset
@@ -55,6 +56,8 @@ class Learning:
             self._announce(trainer, pool)
             reserved_s = 0 if self.steps else 1.2 * self.validator.estimate_seconds(model)
             end = self.deadline - reserved_s - trainer.history.seconds
+            if not self.steps and end - time.monotonic() < reserved_s:
+                log.warning("Reading and validation take most of --max-time. Pass a longer one.")
 
             rings = surroundings(self.data) if self.second_step and network.pet else []
             if any(ring.region.area >= 1 for ring in rings):
@@ -82,6 +85,8 @@ class Learning:
         data = self.data
         scaled = data.training[0].scene.bands.value_range is not None
         imagery = describe_imagery(pool, data.scale, scaled, data.takes_grey)
+        for scene in {item.scene for item in data.training + data.validation}:
+            suited(scene, imagery, data.scale)  # Refuse now what `infer` would refuse later.
         if self.earlier:
             return continued_model(self.earlier, self._architecture(), imagery)
         return new_model(self._architecture(), imagery, self.recipe.training.pretrained)

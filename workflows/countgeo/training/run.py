@@ -48,7 +48,7 @@ def train(
     *,
     val: Sources | None = None,
     val_labels: PathLike | None = None,
-    recipe: PathLike = "fast",
+    recipe: PathLike | None = None,
     init: PathLike | None = None,
     max_time: str | float = "10m",
     steps: int | None = None,
@@ -71,8 +71,11 @@ def train(
     if (steps is not None and steps < 1) or not 0 <= seed < 2**32:
         raise InputError("--steps must be 1 or more, and --seed from 0 to 4294967295.")
     check_replaceable(out, overwrite, [labels])
-    chosen = load_recipe(recipe, patch_px=patch_size, turns=turns)
     earlier = open_model(init) if init else None
+    # A pretrained trunk needs the gentler rates that it was first trained at.
+    inherited = earlier.model.card.training if earlier and not recipe else {}
+    changes = inherited.get("settings", {}) | {"patch_px": patch_size, "turns": turns}
+    chosen = load_recipe(recipe or "fast", **changes)
     try:
         data = Dataset.assemble(
             *open_ground(inputs, images, labels, val, val_labels),
@@ -85,7 +88,8 @@ def train(
         usual = Length(Calibration().radius_px * data.scale.size, data.scale.in_metres)
         within = Length.parse(radius, "--radius") if radius else usual
         check_radius(within, data.validation)
-        validator = Validator(data.validation, data.scale, within, hardware)
+        prior = earlier.model.card.calibration if earlier else Calibration()
+        validator = Validator(data.validation, data.scale, within, hardware, prior)
         settings = (
             data.scale,
             chosen,
@@ -109,7 +113,7 @@ def train(
     history = trainer.history
     how = {
         "countgeo_version": countgeo.__version__,
-        "recipe": Path(recipe).stem,
+        "recipe": Path(recipe or inherited.get("recipe", "fast")).stem,
         "settings": msgspec.to_builtins(trainer.training),
         "init_sha256": earlier and earlier.sha256,
         "seed": seed,

@@ -15,7 +15,8 @@ from countgeo_pipeline.labels.chunks import Chunk
 
 _OVERHANG_PX = 16
 """A patch may hang this far over an image's edge, so that the network learns what edges are."""
-_MIN_COUNTED_BATCH = 4
+_COUNTED_BATCH = 4
+_MAX_BATCH_PX = 2**20
 
 
 class Sampler:
@@ -35,7 +36,8 @@ class Sampler:
             self._weigh()
         counts_only = self._pool.held[0].chunk.total is not None
         patch_px, picks = self._whole_regions() if counts_only else self._patches()
-        side, device = self._augment.crop_px(patch_px), self._network.mean.device
+        side = patch_px if counts_only else self._augment.crop_px(patch_px)
+        device = self._network.mean.device
         crops = np.stack([_crop(chunk, centre, side) for chunk, centre in picks])
         dots = [
             torch.tensor(chunk.dots - centre, dtype=torch.float32, device=device)
@@ -81,10 +83,8 @@ class Sampler:
         held, training = self._pool.held, self._training
         chunks: list[Chunk] = []
         side = 0
-        while (
-            len(chunks) < _MIN_COUNTED_BATCH
-            or len(chunks) * side**2 < training.batch * training.patch_px**2
-        ):
+        wanted_px = training.batch * training.patch_px**2
+        while len(chunks) * side**2 < np.clip(_COUNTED_BATCH * side**2, wanted_px, _MAX_BATCH_PX):
             chunks.append(held[self._rng.integers(len(held))].chunk)
             shape = chunks[-1].valid.shape
             span = math.hypot(*shape) if self._augment.turn else max(shape)

@@ -14,6 +14,7 @@ from countgeo_models.pretrained import load_pretrained
 from countgeo_pipeline.grid import Scale
 
 _SAMPLE_PX = 1_000_000
+_FILL = -9999
 
 
 def describe_imagery(pool: Pool, scale: Scale, scaled: bool, takes_grey: bool) -> Imagery:
@@ -24,6 +25,11 @@ def describe_imagery(pool: Pool, scale: Scale, scaled: bool, takes_grey: bool) -
     if not values.size or not spread.any():
         raise InputError(
             "The training images are one flat colour. Check --bands and --value-range."
+        )
+    if values.min() <= _FILL:
+        raise InputError(
+            f"The training images hold the value {values.min():g}, which must be a fill. Mark it "
+            "as no-data, as with gdal_edit -a_nodata."
         )
     return Imagery(
         mean=tuple(values.mean(axis=1, dtype=np.float64).tolist()),

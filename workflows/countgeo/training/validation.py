@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from countgeo.counting import Counter, tiling_for
-from countgeo.scoring import Accuracy, Reading, score, take_readings
+from countgeo.scoring import Accuracy, Reading, score, take_readings, those_seen
 from countgeo.units import Length
 from countgeo_models.card import Calibration
 from countgeo_models.hardware import choose_precision
@@ -23,9 +23,10 @@ _LOWEST_THRESHOLD = 0.05
 _UNCALIBRATED = Calibration(_LOWEST_THRESHOLD)
 _MAX_CORRECTION = 2
 """A count map that is out by more than this factor has not learned, and scaling would not help."""
-_DOUBT_OBJECTS = 10
-"""With this many validation objects, a correction is half trusted."""
 _BLENDS = (0.5, 1.0, 0.0)
+_ENOUGH_SAMPLES = 6
+"""With fewer, the threshold alone can make the points' count look right, so GSP gives `count`."""
+_ENOUGH_OBJECTS = 50
 _TRIAL_S = 1.0
 
 log = logging.getLogger("countgeo")
@@ -37,6 +38,8 @@ class Validator:
     scale: Scale
     radius: Length
     device: torch.device
+    prior: Calibration
+    """What a handful of validation objects moves the settings only a little from."""
 
     def estimate_seconds(self, model: Model) -> float:
         """Time a part of the validation, so that training can leave room for the whole."""
@@ -49,16 +52,23 @@ class Validator:
         return (time.monotonic() - started) * sum(s.region.area for s in self.samples) / area
 
     def calibrate(self, model: Model) -> tuple[Calibration, Accuracy]:
-        readings = list(take_readings(self.counter(model, _UNCALIBRATED), self.samples))
+        readings = those_seen(list(take_readings(self.counter(model, _UNCALIBRATED), self.samples)))
         true = sum(reading.truth.count for reading in readings)
-        gsp_scale = _gsp_scale(readings, true) if model.network.gsp else 1.0
-        threshold = _threshold(readings, true)
+        gsp_scale = _gsp_scale(readings, true, self.prior.gsp_scale) if model.network.gsp else 1.0
+        threshold = _threshold(readings, true, self.prior.threshold)
         readings = [reading.calibrated(gsp_scale, threshold) for reading in readings]
 
         heads = bool(model.network.gsp), bool(model.network.pet)
         counts = np.array([(r.gsp_count, len(r.points), r.truth.count) for r in readings]).T
         errors = [np.abs(Blend(*heads, w).count(*counts[:2]) - counts[2]).sum() for w in _BLENDS]
-        blend = Blend(*heads, _BLENDS[int(np.argmin(errors))])
+        enough = len(readings) >= _ENOUGH_SAMPLES
+        blend = Blend(*heads, _BLENDS[int(np.argmin(errors))] if enough else 1.0)
+        if not enough or true < _ENOUGH_OBJECTS:
+            log.warning(
+                "Validation has only %.0f objects in %d images or blocks, and says little.",
+                true,
+                len(readings),
+            )
         calibration = Calibration(threshold, gsp_scale, blend.weight, self._radius_px())
         return calibration, score(readings, blend, self.radius)
 
@@ -76,24 +86,27 @@ class Validator:
         return Counter(predictor, tiling_for(model.network, self.scale))
 
 
-def _gsp_scale(readings: list[Reading], true: float) -> float:
-    """The factor that makes the total right. A handful of objects moves it only a little."""
+def _gsp_scale(readings: list[Reading], true: float, prior: float) -> float:
+    """The factor that makes the total right."""
     total = sum(reading.gsp_count for reading in readings)
-    ratio = (true + _DOUBT_OBJECTS) / (max(total, 0) + _DOUBT_OBJECTS)
+    ratio = _trusted(true, prior * total) / max(total, 1e-6)
     if not 1 / _MAX_CORRECTION <= ratio <= _MAX_CORRECTION:
-        log.warning(
-            "The model counts %.0f objects where validation has %.0f. Train for longer.",
-            total,
-            true,
-        )
+        log.warning("The model counts %.0f objects of %.0f. Train for longer.", total, true)
     return float(np.clip(ratio, 1 / _MAX_CORRECTION, _MAX_CORRECTION))
 
 
-def _threshold(readings: list[Reading], true: float) -> float:
+def _threshold(readings: list[Reading], true: float, prior: float) -> float:
     """The score at which there are as many points as objects, and so precision equals recall.
 
     F is nearly flat around there, and its own peak wanders with the noise of a small sample.
     """
     scores = np.sort(np.concatenate([[1, _LOWEST_THRESHOLD], *(r.scores for r in readings)]))[::-1]
-    kept = min(round(true), len(scores) - 2)
-    return float(scores[kept : kept + 2].mean())
+    kept = min(round(_trusted(true, np.count_nonzero(scores[1:] >= prior))), len(scores) - 2)
+    highest, lowest = scores[kept : kept + 2]
+    margin = (highest - lowest) / 10
+    return float(np.clip(prior, lowest + margin, highest - margin))
+
+
+def _trusted(true: float, uncorrected: float) -> float:
+    """The count to aim for. Too few objects get only a part of their correction."""
+    return uncorrected + (true - uncorrected) * min(true / _ENOUGH_OBJECTS, 1)
