@@ -9,11 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from countgeo.errors import InputError
+from countgeo.scoring import Reading
 from countgeo.training import pool
 from countgeo.training.adapt import choose_scale
 from countgeo.training.pool import Pool
 from countgeo.training.recipe import Training, load_recipe
 from countgeo.training.sampler import Sampler
+from countgeo.training.validation import _gsp_weight
 from countgeo_pipeline.grid import Scale
 from countgeo_pipeline.labels.chunks import chunk_places
 from countgeo_pipeline.labels.holdout import hold_out
@@ -134,3 +136,18 @@ def test_a_bad_recipe_is_refused_with_its_cause(tmp_path, text, cause):
     path.write_text(text)
     with pytest.raises(InputError, match=cause):
         load_recipe(path)
+
+
+@pytest.mark.parametrize(
+    ("gsp_error", "points_error", "weight"), [(5, 5, 0.5), (5, 4.5, 0.5), (1, 20, 1), (20, 1, 0)]
+)
+def test_one_head_gives_the_count_only_when_it_is_clearly_better(
+    sparse, gsp_error, points_error, weight
+):
+    errors = np.random.default_rng(0).normal(size=(40, 2)) * (gsp_error, points_error)
+    truth = replace(sparse, dots=np.zeros((100, 2)))
+    readings = [
+        Reading(truth, gsp, np.zeros((round(points), 2)), np.ones(round(points)), 1)
+        for gsp, points in 100 + errors
+    ]
+    assert _gsp_weight(readings) == weight

@@ -23,7 +23,6 @@ _LOWEST_THRESHOLD = 0.05
 _UNCALIBRATED = Calibration(_LOWEST_THRESHOLD)
 _MAX_CORRECTION = 2
 """A count map that is out by more than this factor has not learned, and scaling would not help."""
-_BLENDS = (0.5, 1.0, 0.0)
 _ENOUGH_SAMPLES = 6
 """With fewer, the threshold alone can make the points' count look right, so GSP gives `count`."""
 _ENOUGH_OBJECTS = 50
@@ -59,10 +58,8 @@ class Validator:
         readings = [reading.calibrated(gsp_scale, threshold) for reading in readings]
 
         heads = bool(model.network.gsp), bool(model.network.pet)
-        counts = np.array([(r.gsp_count, len(r.points), r.truth.count) for r in readings]).T
-        errors = [np.abs(Blend(*heads, w).count(*counts[:2]) - counts[2]).sum() for w in _BLENDS]
         enough = len(readings) >= _ENOUGH_SAMPLES
-        blend = Blend(*heads, _BLENDS[int(np.argmin(errors))] if enough else 1.0)
+        blend = Blend(*heads, _gsp_weight(readings) if enough else 1.0)
         if not enough or true < _ENOUGH_OBJECTS:
             log.warning(
                 "Validation has only %.0f objects in %d images or blocks, and says little.",
@@ -101,10 +98,24 @@ def _threshold(readings: list[Reading], true: float, prior: float) -> float:
     F is nearly flat around there, and its own peak wanders with the noise of a small sample.
     """
     scores = np.sort(np.concatenate([[1, _LOWEST_THRESHOLD], *(r.scores for r in readings)]))[::-1]
-    kept = min(round(_trusted(true, np.count_nonzero(scores[1:] >= prior))), len(scores) - 2)
+    kept = min(round(_trusted(true, int((scores[1:] >= prior).sum()))), len(scores) - 2)
     highest, lowest = scores[kept : kept + 2]
     margin = (highest - lowest) / 10
     return float(np.clip(prior, lowest + margin, highest - margin))
+
+
+def _gsp_weight(readings: list[Reading]) -> float:
+    """The mean of the heads, unless one alone does better by more than twice the standard error.
+
+    Averaging cancels some of each head's noise, and a narrow win on a few images is mostly luck.
+    """
+    gsp, points, true = np.array([(r.gsp_count, len(r.points), r.truth.count) for r in readings]).T
+    mean_errors = np.abs((gsp + points) / 2 - true)
+    sure_gains = {0.5: 0.0}
+    for weight, counts in ((1.0, gsp), (0.0, points)):
+        gains = mean_errors - np.abs(counts - true)
+        sure_gains[weight] = gains.mean() - 2 * gains.std(ddof=1) / np.sqrt(len(gains))
+    return max(sure_gains, key=sure_gains.__getitem__)
 
 
 def _trusted(true: float, uncorrected: float) -> float:
