@@ -46,6 +46,8 @@ class Calibration(Struct, frozen=True):
     """The share of `gsp_count` in `count`. The rest is `point_count`."""
     radius_px: Positive = 8.0
     """How near, in working pixels, a point had to be to a dot to match it."""
+    apart_px: Annotated[float, Meta(ge=0, le=64)] = 0.0
+    """Two points of sparse queries that are closer than this are one object."""
 
 
 class Card(Struct, frozen=True):

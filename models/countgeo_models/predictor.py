@@ -12,6 +12,7 @@ from torch import Tensor
 from countgeo_models.folding import folded
 from countgeo_models.hardware import DTYPES
 from countgeo_models.model_file import Model
+from countgeo_models.pet.doubles import without_doubles
 
 Array = NDArray[Any]
 
@@ -74,7 +75,10 @@ class Predictor:
         maps = cells.cpu().numpy()
         if not np.isfinite(maps).all():
             raise FloatingPointError("The network overflowed. Pass --precision fp32.")
-        shares = (found[image == index] for index in range(len(pixels)))
+        shares = (
+            without_doubles(found[image == index], self.calibration.apart_px, network.block_px)
+            for index in range(len(pixels))
+        )
         return [
             Prediction(m, s[:, :2], s[:, 2:4], s[:, 4]) for m, s in zip(maps, shares, strict=True)
         ]

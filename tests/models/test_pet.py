@@ -1,9 +1,11 @@
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from countgeo_models.architecture import Architecture, PetSize
+from countgeo_models.pet.doubles import without_doubles
 from countgeo_models.pet.loss import point_query_errors, split_loss
 from countgeo_models.pet.matcher import match
 from countgeo_models.pet.quadtree import Queries
@@ -68,6 +70,22 @@ def test_one_level_can_be_used_alone(queries, count):
     network = random_model(Architecture(pet=PetSize(queries=queries))).network
     encoding = encode(network, noise(64, 64))
     assert len(network.pet.decode(encoding, encoding.split_logits > 0).logit) == count
+
+
+@pytest.mark.parametrize(
+    ("anchor", "point", "kept"),
+    [
+        ((52, 4), 59, [0.9]),
+        ((52, 4), 53, [0.6, 0.9]),
+        ((68, 4), 63, [0.6, 0.9]),
+        ((58, 2), 59, [0.6, 0.9]),
+    ],
+    ids=["double", "apart", "next-block", "dense"],
+)
+def test_the_weaker_of_two_close_sparse_points_in_a_block_is_dropped(anchor, point, kept):
+    found = np.array([[*anchor, point, 4, 0.6], [60, 4, 61, 4, 0.9]])
+    assert without_doubles(found, 5, 64)[:, 4].tolist() == kept
+    assert not len(without_doubles(found[:0], 5, 64))
 
 
 class TestMatching:

@@ -34,6 +34,8 @@ class Training(Struct, frozen=True, forbid_unknown_fields=True):
     blank_share: Rate = 0.1
     """The share of patches that get an edge of no-data."""
 
+    apart_px: Annotated[float, Meta(ge=0, le=64)] = 5
+    """Two points of sparse queries that are closer than this are taken as one object."""
     gsp_windows_px: Annotated[tuple[Pixels, ...], Meta(min_length=1)] = (16, 32, 64)
     optimiser: Literal["muon", "adamw"] = "muon"
     learning_rate: Rate = 3e-3

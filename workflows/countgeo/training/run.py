@@ -89,7 +89,9 @@ def train(
         within = Length.parse(radius, "--radius") if radius else usual
         check_radius(within, data.validation)
         prior = earlier.model.card.calibration if earlier else Calibration()
-        validator = Validator(data.validation, data.scale, within, hardware, prior)
+        validator = Validator(
+            data.validation, data.scale, within, hardware, chosen.training.apart_px, prior
+        )
         settings = (
             data.scale,
             chosen,

@@ -20,7 +20,6 @@ from countgeo_pipeline.labels.labelled import Labelled
 from countgeo_pipeline.output.counts import Blend
 
 _LOWEST_THRESHOLD = 0.05
-_UNCALIBRATED = Calibration(_LOWEST_THRESHOLD)
 _MAX_CORRECTION = 2
 """A count map that is out by more than this factor has not learned, and scaling would not help."""
 _ENOUGH_SAMPLES = 6
@@ -37,12 +36,13 @@ class Validator:
     scale: Scale
     radius: Length
     device: torch.device
+    apart_px: float
     prior: Calibration
     """What a handful of validation objects moves the settings only a little from."""
 
     def estimate_seconds(self, model: Model) -> float:
         """Time a part of the validation, so that training can leave room for the whole."""
-        counter, started, area = self.counter(model, _UNCALIBRATED), time.monotonic(), 0.0
+        counter, started, area = self._uncalibrated(model), time.monotonic(), 0.0
         for sample in self.samples:
             next(take_readings(counter, [sample]))
             area += sample.region.area
@@ -51,7 +51,7 @@ class Validator:
         return (time.monotonic() - started) * sum(s.region.area for s in self.samples) / area
 
     def calibrate(self, model: Model) -> tuple[Calibration, Accuracy]:
-        readings = those_seen(list(take_readings(self.counter(model, _UNCALIBRATED), self.samples)))
+        readings = those_seen(list(take_readings(self._uncalibrated(model), self.samples)))
         true = sum(reading.truth.count for reading in readings)
         gsp_scale = _gsp_scale(readings, true, self.prior.gsp_scale) if model.network.gsp else 1.0
         threshold = _threshold(readings, true, self.prior.threshold)
@@ -66,8 +66,13 @@ class Validator:
                 true,
                 len(readings),
             )
-        calibration = Calibration(threshold, gsp_scale, blend.weight, self._radius_px())
+        calibration = Calibration(
+            threshold, gsp_scale, blend.weight, self._radius_px(), self.apart_px
+        )
         return calibration, score(readings, blend, self.radius)
+
+    def _uncalibrated(self, model: Model) -> Counter:
+        return self.counter(model, Calibration(_LOWEST_THRESHOLD, apart_px=self.apart_px))
 
     def _radius_px(self) -> float:
         """The radius in working pixels."""
