@@ -15,12 +15,13 @@ from tests.support import (
     write_raster,
 )
 
-# Nothing in the tests may look for a cloud's metadata service, or report to anyone.
+# Nothing in the tests may look for a cloud's metadata service, or use weights from the Hub.
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     CPL_AWS_AUTODETECT_EC2="NO",
     CPL_MACHINE_IS_GCE="NO",
-    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_HUB_CACHE=os.devnull,
+    HF_HUB_OFFLINE="1",
 )
 os.environ.pop("COUNTGEO_MODEL", None)
 torch.set_num_threads(1)  # The networks here are too small to gain from more.

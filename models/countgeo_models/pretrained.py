@@ -22,5 +22,6 @@ def load_pretrained(source: str) -> dict[str, Tensor]:
     except Exception as error:  # The Hub client and the two loaders share no base class.
         raise ModelError(
             f"Cannot load the pretrained weights {source!r}: {error}\n"
-            "Give a Hub name, such as timm/resnet18.a1_in1k, or a .safetensors or .pth file."
+            "They need a connection to the Hugging Face Hub, once. Without one, pass --recipe "
+            "compact, or set a recipe's `pretrained` to a .safetensors or .pth file."
         ) from error

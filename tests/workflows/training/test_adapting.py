@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 import shapely
 import torch
+from torchvision.models import resnet18
 
 import countgeo
-from countgeo.errors import InputError
+from countgeo.errors import InputError, ModelError
 from countgeo.model_store import open_model
-from countgeo.training.recipe import load_recipe
+from countgeo.training.recipe import Training, load_recipe
+from countgeo_models.architecture import Architecture, PetSize, TrunkSize
 from tests.support import RESOLUTION_M, noise, write_fields, write_raster
 
 
@@ -36,16 +38,55 @@ def test_norms_keep_their_means_in_the_frozen_part(labelled_folder, recipe, tmp_
     assert weights["trunk.fine.0.norm.num_batches_tracked"] == 6
 
 
-@pytest.mark.parametrize(("reduction", "larger"), [("2px", False), ("3px", True)])
-def test_much_reduced_images_get_the_larger_trunk(labelled_folder, tmp_path, reduction, larger):
-    images, out = labelled_folder(side=384), tmp_path / "model"
-    countgeo.train(images, out=out, steps=1, working_resolution=reduction)
-    assert bool(open_model(out).model.card.architecture.trunk.context_depth) == larger
+class TestMuchReducedImages:
+    @pytest.fixture
+    def trained(self, labelled_folder, tmp_path):
+        images, out = labelled_folder(side=384), tmp_path / "model"
+
+        def network(reduction, **options):
+            countgeo.train(images, out=out, steps=1, working_resolution=reduction, **options)
+            return open_model(out).model.network
+
+        return network
+
+    def test_less_reduced_ones_keep_the_compact_trunk(self, trained):
+        assert trained("2px").architecture == Architecture()
+
+    def test_they_start_from_pretrained_weights(self, trained, recipe, tmp_path):
+        saved = resnet18().state_dict()
+        torch.save(saved, tmp_path / "imagenet.pth")
+        local = recipe(f"training.pretrained = '{tmp_path / 'imagenet.pth'}'")
+        first = trained("3px", recipe=local).trunk.stages[0][0]
+        assert torch.allclose(first.weight, saved["conv1.weight"], atol=1e-3)
+
+    def test_with_no_connection_the_message_names_a_recipe_that_works(self, trained):
+        with pytest.raises(ModelError, match="--recipe compact"):
+            trained("3px")
+        assert trained("3px", recipe="compact").architecture.trunk.context_depth
+
+    def test_a_recipes_own_trunk_is_kept(self, recipe):
+        own = load_recipe(recipe("trunk.width = 24\nreduced.trunk.depth = 5"), reduced=True)
+        assert own.trunk == TrunkSize(width=24, depth=5)
+        assert (own.pet, own.training) == (PetSize(), Training())
+
+    def test_a_recipes_other_settings_join_those_of_its_base(self, recipe):
+        changed = load_recipe(recipe("training.trunk_rate = 0.5"), reduced=True).training
+        assert changed.trunk_rate == 0.5
+        assert changed.pretrained == load_recipe("fast", reduced=True).training.pretrained != ""
 
 
-def test_a_recipes_own_trunk_is_kept_for_reduced_images(recipe):
-    trunk = load_recipe(recipe("trunk.width = 24\nreduced.trunk.depth = 5"), reduced=True).trunk
-    assert (trunk.width, trunk.depth, trunk.stem_width) == (24, 5, 0)
+def test_a_base_may_have_a_base_and_lies_beside_its_recipe(tmp_path):
+    (tmp_path / "lab.toml").write_text('base = "accurate"\ntraining.batch = 3')
+    (tmp_path / "mine.toml").write_text('base = "lab.toml"\ntraining.patch_px = 64')
+    mine = load_recipe(tmp_path / "mine.toml")
+    assert (mine.trunk.name, mine.training.batch, mine.training.patch_px) == ("resnet18", 3, 64)
+
+
+def test_a_circle_of_bases_is_refused(tmp_path):
+    (tmp_path / "a.toml").write_text('base = "b.toml"')
+    (tmp_path / "b.toml").write_text('base = "a.toml"')
+    with pytest.raises(InputError, match="its own base"):
+        load_recipe(tmp_path / "a.toml")
 
 
 @pytest.mark.parametrize("text", ["reduced.trunk.widht = 5", "reduced = 5"])

@@ -71,18 +71,17 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
 def load_recipe(name: str | Path, reduced: bool = False, **training: object) -> Recipe:
     """A built-in recipe, or a TOML file, which may change only some settings of a `base` recipe.
 
-    With `reduced`, the tables under that name apply too: a base's, unless the file has its own
-    table for that part. Those of `training` that are not None have the last word.
+    With `reduced`, the tables under that name apply too. A base's are meant for its own trunk, so
+    a file that has a `[trunk]` inherits none. Those of `training` that are not None come last.
     """
-    table = _read(name)
     plain: Table = {}
     further: Table = {}
     try:
-        for each in (_read("fast"), _read(str(table.pop("base", "fast"))), table):
-            inherited = {key: value for key, value in further.items() if key not in each}
-            further = _merged(inherited, msgspec.convert(each.pop("reduced", {}), Table))
-            plain = _merged(plain, each)
-        recipe = [msgspec.convert(t, Recipe) for t in (plain, _merged(plain, further))][reduced]
+        for table in _lineage(name):
+            own = msgspec.convert(table.pop("reduced", {}), Table)
+            plain = _merged(plain, table)
+            further = _merged(plain if "trunk" in table else _merged(further, table), own)
+        recipe = [msgspec.convert(table, Recipe) for table in (plain, further)][reduced]
         changed = msgspec.to_builtins(recipe.training) | {
             k: v for k, v in training.items() if v is not None
         }
@@ -98,13 +97,29 @@ def _merged(base: Table, changes: Table) -> Table:
     }
 
 
-def _read(name: str | Path) -> Table:
+def _lineage(name: str | Path) -> list[Table]:
+    """The tables of a recipe and of all its bases, from `fast` down."""
+    tables: dict[Path, Table] = {}
+    path = _find(name, Path())
+    while path not in tables:
+        tables[path] = _read(path)
+        path = _find(str(tables[path].pop("base", "fast")), path.parent)
+    if path != _find("fast", BUILT_IN):
+        raise InputError(f"The recipe {path.name} is its own base.")
+    return [*reversed(tables.values())]
+
+
+def _find(name: str | Path, folder: Path) -> Path:
     built_in = {path.stem: path for path in sorted(BUILT_IN.glob("*.toml"))}
-    path = built_in.get(str(name), Path(name))
+    path = built_in.get(str(name), folder / name)
     if not path.is_file():
         raise InputError(
             f"There is no recipe {name}. Choose {', '.join(built_in)}, or a .toml file."
         )
+    return path.resolve()
+
+
+def _read(path: Path) -> Table:
     try:
         return tomllib.loads(path.read_text("utf-8-sig"))
     except ValueError as error:
