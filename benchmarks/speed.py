@@ -108,6 +108,13 @@ def sparse(bench: Bench) -> Iterator[Row]:
     yield _faster("Sparse scene", ours, peer, 6)
 
 
+def reduced(bench: Bench) -> Iterator[Row]:
+    """The default network for large objects, at the least reduction that it is given."""
+    scene, fields = bench.files.sparse_scene(), bench.files.sparse_fields()
+    result = bench.infer(scene, "--fields", fields, model=WORK / "cars.safetensors")
+    yield _within_memory("Sparse scene, reduced by 3 for ResNet-18", result)
+
+
 def precision(bench: Bench) -> Iterator[Row]:
     """Where the CPU lacks bf16, `auto` is fp32. Emulated, bf16 rounds alike and is slow."""
     sample = replace(bench.files, side_px=_SAMPLE_PX)
@@ -217,6 +224,7 @@ PARTS = {
         dense,
         accuracy,
         sparse,
+        reduced,
         fields,
         tiles,
         start,
