@@ -8,20 +8,29 @@ from torch import Tensor
 
 from countgeo_models.errors import ModelError
 
+Weights = dict[str, Tensor]
 
-def load_pretrained(source: str) -> dict[str, Tensor]:
-    """Read weights from a local file, or from the Hugging Face Hub repository of that name."""
+
+def load_pretrained(source: str) -> Weights:
+    """Read weights from a file, or from the Hugging Face Hub repository of that name."""
+    path = source if Path(source).suffix in (".safetensors", ".pth", ".pt") else _fetched(source)
+    try:
+        if path.endswith(".safetensors"):
+            return load_file(path)
+        return dict(torch.load(path, map_location="cpu", weights_only=True))
+    except Exception as error:  # The two loaders' errors share no base class.
+        raise ModelError(f"Cannot read the pretrained weights in {path}: {error}") from error
+
+
+def _fetched(name: str) -> str:
     from huggingface_hub import hf_hub_download
 
     try:
-        if not Path(source).is_file():
-            source = hf_hub_download(source, "model.safetensors")
-        if source.endswith(".safetensors"):
-            return load_file(source)
-        return dict(torch.load(source, map_location="cpu", weights_only=True))
-    except Exception as error:  # The Hub client and the two loaders share no base class.
+        return hf_hub_download(name, "model.safetensors")
+    except Exception as error:  # Nor do those of the Hub's client and of its HTTP library.
         raise ModelError(
-            f"Cannot load the pretrained weights {source!r}: {error}\n"
-            "They need a connection to the Hugging Face Hub, once. Without one, pass --recipe "
-            "compact, or set a recipe's `pretrained` to a .safetensors or .pth file."
+            f"Cannot download the pretrained weights {name}: {error}\n"
+            f"With no connection, copy https://huggingface.co/{name}/resolve/main/"
+            "model.safetensors here, and name that file as `pretrained` in a recipe. Or pass "
+            "--recipe compact, a smaller network that needs no weights."
         ) from error

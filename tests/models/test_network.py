@@ -81,6 +81,10 @@ class TestPretrainedWeights:
         expected = resnet.layer1(resnet.maxpool(resnet.relu(resnet.bn1(resnet.conv1(x)))))
         torch.testing.assert_close(trunk(x).fine, expected)
 
+    def test_a_missing_file_is_not_taken_for_a_name_on_the_hub(self, tmp_path):
+        with pytest.raises(ModelError, match=r"Cannot read .*absent\.pth"):
+            load_pretrained(str(tmp_path / "absent.pth"))
+
     def test_other_band_counts_keep_the_response_to_grey(self):
         weights, grey = torchvision.models.resnet18().state_dict(), torch.randn(1, 1, 32, 32)
         one, three, five = (

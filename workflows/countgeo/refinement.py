@@ -1,6 +1,7 @@
 """The `refine` function: PET's annotation refinement, with the labels as queries."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
@@ -21,7 +22,7 @@ from countgeo_models.model_file import Model
 from countgeo_models.pet.matcher import COST_PER_PX
 from countgeo_models.predictor import Predictor
 from countgeo_pipeline import datasets
-from countgeo_pipeline.arrays import Floats
+from countgeo_pipeline.arrays import Floats, Ints
 from countgeo_pipeline.canvas import paint
 from countgeo_pipeline.grid import Box, Grid, Scale
 from countgeo_pipeline.labels.labelled import Labelled
@@ -85,11 +86,15 @@ def refine(
 
         every_query = Model(msgspec.structs.replace(card, calibration=Calibration(0)), network)
         predictor = Predictor(every_query, hardware, choose_precision(precision, hardware))
-        refined = []
+        refined, done, total = [], 0, sum(len(item.dots) for item in labelled)
         with progress("Refining") as report:
             for item in labelled:
-                refined.append(_refine(item, predictor, scale, card.calibration.threshold / 2))
-                report(len(refined) / len(labelled), item.scene.name)
+                points, scores = np.empty(item.dots.shape), np.empty(len(item.dots))
+                for rows, *answer in _answers(item, predictor, scale):
+                    points[rows], scores[rows] = answer
+                    done += len(rows)
+                    report(done / total, item.scene.name)
+                refined.append(_judged(item, points, scores, scale, card.calibration.threshold / 2))
     finally:
         datasets.close_all()
     write_refined(out, refined)
@@ -98,21 +103,30 @@ def refine(
     return RefineResult(out, len(shifts_px), doubtful, float(shifts_px.mean()))
 
 
-def _refine(item: Labelled, predictor: Predictor, scale: Scale, lowest_score: float) -> Refined:
+def _answers(
+    item: Labelled, predictor: Predictor, scale: Scale
+) -> Iterator[tuple[Ints, Floats, Floats]]:
+    """A batch at a time: the rows of some labels, their objects in working pixels, and scores."""
+    network, grid = predictor.network, Grid.of(item.scene, scale)
+    start = grid.from_scene(item.dots, item.scene)
+    order = np.argsort(start[:, 1])  # Top down, the order in which files read best.
+    size = math.ceil(_BATCH_PX / (network.block_px + 2 * network.halo_px) ** 2)
+    for first in range(0, len(order), size):
+        rows = order[first : first + size]
+        points = start[rows]
+        for _ in range(_PASSES):
+            points, scores = _query(predictor, item.scene, grid, points)
+        yield rows, points, scores
+
+
+def _judged(
+    item: Labelled, points: Floats, scores: Floats, scale: Scale, lowest_score: float
+) -> Refined:
     from scipy.spatial import KDTree
 
     scene, grid = item.scene, Grid.of(item.scene, scale)
-    start = grid.from_scene(item.dots, scene)
-    points, scores = start.copy(), np.zeros(len(start))
-    order = np.argsort(start[:, 1])  # Top down, the order in which files read best.
-    network = predictor.network
-    size = math.ceil(_BATCH_PX / (network.block_px + 2 * network.halo_px) ** 2)
-    for batch in np.split(order, range(size, len(order), size)) if len(order) else ():
-        for _ in range(_PASSES):
-            points[batch], scores[batch] = _query(predictor, scene, grid, points[batch])
-
     # Where two labels are drawn to one object, it belongs to the nearer.
-    shifts = np.hypot(*(points - start).T)
+    shifts = np.hypot(*(points - grid.from_scene(item.dots, scene)).T)
     pairs = KDTree(points).query_pairs(CELL_PX / 4, output_type="ndarray")
     doubtful = scores < lowest_score
     doubtful[pairs[np.arange(len(pairs)), shifts[pairs].argmax(axis=1)]] = True

@@ -60,13 +60,33 @@ class TestMuchReducedImages:
         assert torch.allclose(first.weight, saved["conv1.weight"], atol=1e-3)
 
     def test_with_no_connection_the_message_names_a_recipe_that_works(self, trained):
-        with pytest.raises(ModelError, match="--recipe compact"):
+        with pytest.raises(ModelError, match=r"(?s)Cannot download.*--recipe compact"):
             trained("3px")
         assert trained("3px", recipe="compact").architecture.trunk.context_depth
 
-    def test_a_recipes_own_trunk_is_kept(self, recipe):
-        own = load_recipe(recipe("trunk.width = 24\nreduced.trunk.depth = 5"), reduced=True)
-        assert own.trunk == TrunkSize(width=24, depth=5)
+    def test_fine_tuning_downloads_nothing_and_is_gentle_under_any_recipe(
+        self, trained, recipe, tmp_path
+    ):
+        before = trained("3px", recipe=recipe("training.pretrained = ''")).trunk.stages
+        first = (tmp_path / "model").rename(tmp_path / "first")
+        after = trained("3px", init=first, recipe="compact").trunk.stages
+        # AdamW's first step moves each weight by its rate, which starts at 1% of the peak.
+        moved = (after[0][0].weight - before[0][0].weight).abs().max().item()
+        assert moved == pytest.approx(0.01 * 0.003 * 0.15, rel=0.1)
+
+    def test_the_built_in_recipes_share_what_the_docs_say(self):
+        assert load_recipe("compact") == load_recipe("fast")
+        larger = load_recipe("fast", reduced=True).architecture
+        assert larger == load_recipe("accurate").architecture
+
+    def test_a_fault_that_shows_only_there_says_so(self, recipe):
+        with pytest.raises(InputError, match=r"multiple of 4 x its heads.*reduced\.pet"):
+            load_recipe(recipe("pet.width = 36"))
+
+    @pytest.mark.parametrize("table", ["trunk", "reduced.trunk"])
+    def test_a_recipes_own_trunk_is_kept(self, recipe, table):
+        own = load_recipe(recipe(f"{table}.depth = 5"), reduced=True)
+        assert own.trunk == TrunkSize(depth=5)
         assert (own.pet, own.training) == (PetSize(), Training())
 
     def test_a_recipes_other_settings_join_those_of_its_base(self, recipe):

@@ -175,14 +175,14 @@ def test_labels_on_no_data_do_not_skew_the_calibration(disc_model, tmp_path, out
 
 
 @pytest.mark.parametrize("name", ["accurate", "gsp-paper", "pet-paper"])
-def test_each_recipe_trains_and_passes_its_rates_on(labelled_folder, tmp_path, out, name):
+def test_each_recipe_trains_and_passes_its_settings_on(labelled_folder, tmp_path, out, name):
     recipe, images = tmp_path / "recipe.toml", labelled_folder(images=2, side=72)
     small = 'pretrained = ""\nbatch = 1\npatch_px = 64\n[pet]\nreach_px = 16'
     recipe.write_text(f'base = "{name}"\n[training]\n{small}')
     first = countgeo.train(images, out=tmp_path / "first", recipe=recipe, steps=1).out
     countgeo.train(images, out=out, init=first, steps=1)
     assert not torch.equal(weights(first), weights(out))
-    assert open_model(out).model.card.training["settings"]["trunk_rate"] < 1
+    assert open_model(out).model.card.training["settings"]["batch"] == 1
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -34,7 +34,8 @@ from countgeo.cli.report import to_file
 @click.option(
     "--recipe",
     metavar="NAME|FILE",
-    help="fast, accurate, compact, gsp-paper, pet-paper, or a TOML file.  [default: fast]",
+    help="fast, accurate, compact (never downloads weights), gsp-paper, pet-paper, or a TOML "
+    "file.  [default: fast]",
 )
 @click.option("--init", metavar="MODEL", help="Start from this model.")
 @click.option(

@@ -17,11 +17,12 @@ from countgeo.training.fit import Trainer
 from countgeo.training.pool import Pool
 from countgeo.training.recipe import Recipe
 from countgeo.training.sampler import Sampler
-from countgeo.training.start import continued_model, describe_imagery, new_model
+from countgeo.training.start import continued_model, describe_imagery, new_model, pretrained_weights
 from countgeo.training.surroundings import surroundings, with_inferred_labels
 from countgeo.training.validation import Validator
 from countgeo_models.architecture import Architecture, GspSize
 from countgeo_models.model_file import Model
+from countgeo_models.pretrained import Weights
 from countgeo_pipeline.labels.chunks import chunk_places
 from countgeo_pipeline.labels.labelled import Labelled
 
@@ -46,9 +47,10 @@ class Learning:
     second_step: bool
 
     def run(self) -> tuple[Model, Trainer]:
+        weights = None if self.earlier else pretrained_weights(self.recipe)
         with torch.random.fork_rng(devices=[]), self._pool(self.data.training) as pool:
             torch.manual_seed(self.seed)
-            model = self._start(pool)
+            model = self._start(pool, weights)
             network = model.network.to(self.validator.device).to(memory_format=torch.channels_last)
             trainer = Trainer(
                 network, settle(self.recipe.training, self.data.training, network.block_px)
@@ -84,7 +86,7 @@ class Learning:
             places, self.seed, None if self.steps else (self.deadline - time.monotonic()) / 10
         )
 
-    def _start(self, pool: Pool) -> Model:
+    def _start(self, pool: Pool, weights: Weights | None) -> Model:
         data = self.data
         scaled = data.training[0].scene.bands.value_range is not None
         imagery = describe_imagery(pool, data.scale, scaled, data.takes_grey)
@@ -94,7 +96,7 @@ class Learning:
             suited(scene, imagery, data.scale)  # Refuse now what `infer` would refuse later.
         if self.earlier:
             return continued_model(self.earlier, self._architecture(), imagery)
-        return new_model(self._architecture(), imagery, self.recipe.training.pretrained)
+        return new_model(self._architecture(), imagery, weights)
 
     def _architecture(self) -> Architecture:
         base = self.earlier.card.architecture if self.earlier else self.recipe.architecture

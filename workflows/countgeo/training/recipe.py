@@ -44,7 +44,7 @@ class Training(Struct, frozen=True, forbid_unknown_fields=True):
     gsp_windows_px: Annotated[tuple[Pixels, ...], Meta(min_length=1)] = (16, 32, 64)
     optimiser: Literal["muon", "adamw"] = "muon"
     learning_rate: Rate = 3e-3
-    trunk_rate: Rate = 1
+    trunk_rate: Rate = 0.15
     """The share of the learning rate that pretrained layers get."""
     weight_decay: Rate = 0.05
     frozen_share: Rate = 0
@@ -68,11 +68,17 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
         return Architecture(self.trunk, self.gsp if gsp else None, self.pet if pet else None)
 
 
+class _Variant(Struct):
+    """Puts `reduced` in the message of a fault that shows only there."""
+
+    reduced: Recipe
+
+
 def load_recipe(name: str | Path, reduced: bool = False, **training: object) -> Recipe:
     """A built-in recipe, or a TOML file, which may change only some settings of a `base` recipe.
 
     With `reduced`, the tables under that name apply too. A base's are meant for its own trunk, so
-    a file that has a `[trunk]` inherits none. Those of `training` that are not None come last.
+    a file that sets a trunk inherits none. Those of `training` that are not None come last.
     """
     plain: Table = {}
     further: Table = {}
@@ -80,8 +86,10 @@ def load_recipe(name: str | Path, reduced: bool = False, **training: object) -> 
         for table in _lineage(name):
             own = msgspec.convert(table.pop("reduced", {}), Table)
             plain = _merged(plain, table)
-            further = _merged(plain if "trunk" in table else _merged(further, table), own)
-        recipe = [msgspec.convert(table, Recipe) for table in (plain, further)][reduced]
+            further = _merged(plain if "trunk" in table | own else _merged(further, table), own)
+        usual = msgspec.convert(plain, Recipe)
+        variant = msgspec.convert({"reduced": further}, _Variant).reduced
+        recipe = variant if reduced else usual
         changed = msgspec.to_builtins(recipe.training) | {
             k: v for k, v in training.items() if v is not None
         }

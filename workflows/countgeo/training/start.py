@@ -1,21 +1,26 @@
 """The network that training starts from: a new one, or an earlier model."""
 
+import logging
+
 import msgspec
 import numpy as np
 import torch
 
 from countgeo.errors import InputError
 from countgeo.training.pool import Pool
+from countgeo.training.recipe import Recipe
 from countgeo_models.architecture import Architecture
 from countgeo_models.card import Card, Imagery
 from countgeo_models.model_file import Model
 from countgeo_models.network import Network
-from countgeo_models.pretrained import load_pretrained
+from countgeo_models.pretrained import Weights, load_pretrained
 from countgeo_pipeline.grid import Scale
 from countgeo_pipeline.looks import UsualLook
 
 _SAMPLE_PX = 1_000_000
 _FILL = -9999
+
+log = logging.getLogger("countgeo")
 
 
 def describe_imagery(pool: Pool, scale: Scale, scaled: bool, takes_grey: bool) -> Imagery:
@@ -44,10 +49,15 @@ def describe_imagery(pool: Pool, scale: Scale, scaled: bool, takes_grey: bool) -
     )
 
 
-def new_model(architecture: Architecture, imagery: Imagery, pretrained: str) -> Model:
-    weights = (
-        load_pretrained(pretrained) if pretrained and architecture.trunk.name != "compact" else None
-    )
+def pretrained_weights(recipe: Recipe) -> Weights | None:
+    source = recipe.training.pretrained
+    if not source or recipe.trunk.name == "compact":
+        return None
+    log.info("Starting from the pretrained weights %s.", source)
+    return load_pretrained(source)
+
+
+def new_model(architecture: Architecture, imagery: Imagery, weights: Weights | None) -> Model:
     return Model(
         Card(architecture, imagery), Network(architecture, imagery.mean, imagery.spread, weights)
     )
