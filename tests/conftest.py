@@ -45,4 +45,4 @@ def disc_model(tmp_path_factory):
         dots = dots[((dots > 0) & (dots < 256)).all(axis=1)]
         write_raster(folder / f"{seed}.tif", discs(256, 256, dots, seed=seed), elsewhere(seed))
         write_dots(folder / f"{seed}.geojson", dots, elsewhere(seed))
-    return countgeo.train(folder, folder, folder / "model.safetensors", steps=260, device="cpu").out
+    return countgeo.train(folder, folder, folder / "model.safetensors", steps=600, device="cpu").out

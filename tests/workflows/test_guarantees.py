@@ -110,8 +110,7 @@ class TestTilingIsInvisible:
 
     def test_objects_on_seams_and_outer_edges_count_once(self, count, tmp_path, disc_model):
         on_grid = Affine(0.5, 0, 500_000, 0, -0.5, 5_400_000)
-        # Tiles meet at 64, 128 and 192. The other lines avoid ties between four windows' queries.
-        lines = np.array([2, 35, 64, 99, 128, 163, 192, 227, 254])
+        lines = np.array([2, 32, 64, 96, 128, 160, 192, 224, 254])  # Tiles meet at 64, 128 and 192.
         dots = np.stack(np.meshgrid(lines, lines), axis=-1).reshape(-1, 2)
         scene = write_raster(tmp_path / "a.tif", discs(256, 256, dots), on_grid)
         counts, points = count(scene, disc_model, tile_size=64)
