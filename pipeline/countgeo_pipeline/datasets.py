@@ -43,11 +43,6 @@ class _Handle:
     lock: threading.Lock = field(default_factory=threading.Lock)
     dataset: rasterio.DatasetReader | None = None
 
-    def open(self, source: str) -> None:
-        # `rasterio.open` would nest another environment, which costs as much as a small file does.
-        self.dataset = rasterio.DatasetReader(gdal_path(source), sharing=False)
-        weakref.finalize(self, _close, self.dataset)
-
 
 @contextmanager
 def borrow(source: str, name: str, version: str | None) -> Iterator[rasterio.DatasetReader]:
@@ -63,7 +58,8 @@ def borrow(source: str, name: str, version: str | None) -> Iterator[rasterio.Dat
     with handle.lock, rasterio.Env(session=DummySession(), GDAL_CACHEMAX=CACHE_BYTES, **options):
         try:
             if handle.dataset is None:
-                handle.open(source)
+                handle.dataset = rasterio.DatasetReader(gdal_path(source), sharing=False)
+                weakref.finalize(handle, _close, handle.dataset)
             yield handle.dataset
         except (RasterioError, CPLE_BaseError) as error:
             if handle.dataset is not None:
@@ -75,6 +71,10 @@ def borrow(source: str, name: str, version: str | None) -> Iterator[rasterio.Dat
             finally:
                 # Dask would send GDAL's error along, which holds the URL and cannot be unpickled.
                 failure.__context__ = None
+        finally:
+            # A traceback must not keep it for the garbage collector, which could then close it in
+            # the middle of rasterio's entering an environment, and so corrupt that.
+            del handle
 
 
 def decoding_on(threads: int) -> AbstractContextManager[object]:

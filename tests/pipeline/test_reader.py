@@ -273,3 +273,11 @@ def test_a_band_that_is_used_twice_decodes_whole_on_several_threads(tif, bands):
         with datasets.decoding_on(4):
             found, _ = read_window(scene, Box(0, 0, 512, 512))
         assert np.array_equal(found, pixels[np.subtract(bands, 1), :512, :512])
+
+
+def test_a_failure_leaves_no_raster_for_the_garbage_collector_to_close(tmp_path, monkeypatch):
+    path, closed = str(write_raster(tmp_path / "a.tif", noise(8, 8))), []
+    monkeypatch.setattr(datasets, "_close", closed.append)
+    with pytest.raises(SceneError), datasets.borrow(path, "a.tif", None) as dataset:
+        raise rasterio.RasterioIOError
+    assert closed == [dataset]
