@@ -111,7 +111,8 @@ class TestObjectsOnTheLine:
 
     def test_between_two_crss(self, count, tmp_path, disc_model):
         pixels, crs = discs(HEIGHT, WIDTH, self.DOTS), "EPSG:32632"
-        whole, _ = count(write_raster(tmp_path / "whole.tif", pixels), self.SHAPES, disc_model)
+        strips = [shapely.box(a, 12, b, 188) for a, b in [(12, 107), (107, 155), (155, 248)]]
+        whole, _ = count(write_raster(tmp_path / "whole.tif", pixels), strips, disc_model)
         x, y = ground.reproject(np.array([TRANSFORM @ (100, -20)]), CRS, crs)[0]
         transform, east = Affine(0.5, 0, x, 0, -0.5, y), np.zeros((3, 260, 200), dtype=np.uint8)
         rasterio.warp.reproject(
@@ -126,9 +127,12 @@ class TestObjectsOnTheLine:
             cut(tmp_path / "a.tif", pixels, 0, 0, 150, None),
             write_raster(tmp_path / "b.tif", east, transform, crs, nodata=0),
         ]
-        counts, points = count(scenes, self.SHAPES, disc_model)
-        assert counts.coverage[0] == pytest.approx(1, abs=0.002)
-        assert counts.gsp_count[0] == pytest.approx(whole.gsp_count[0], rel=0.02)
+        counts, points = count(scenes, strips, disc_model)
+        assert counts.coverage.mean() == pytest.approx(1, abs=0.002)
+        assert counts.gsp_count[0] == pytest.approx(whole.gsp_count[0], rel=1e-3)
+        # The seven discs on the line are each shared between the cells of two grids.
+        assert counts.gsp_count[1] == pytest.approx(whole.gsp_count[1], abs=0.7)
+        assert counts.gsp_count[2] == pytest.approx(whole.gsp_count[2], rel=0.05)  # Resampled.
         on_line = ground.apply(TRANSFORM, self.DOTS[self.DOTS[:, 0] == 131])
         near = np.linalg.norm(points[:, None] - on_line, axis=2) < 2
         assert near.sum(axis=0).tolist() == [1] * len(on_line)
