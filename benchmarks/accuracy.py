@@ -71,7 +71,7 @@ def breeder(dotted: bool, data: Path, time: str | None) -> None:
         name, labels = "breeder", ["--labels", trial / "dots.gpkg", "--regions", trial / "ten.gpkg"]
     else:
         name, labels = "breeder-counts", ["--fields", trial / "ten.gpkg", "--count-column", "heads"]
-    model = train(name, trial / "mosaic.tif", *labels, *_length(time, 1000 if dotted else 300))
+    model = train(name, trial / "mosaic.tif", *labels, *_length(time, 1000 if dotted else 800))
     plots = count(trial / "mosaic.tif", trial / "plots.gpkg", model)
     guess, rest = plots.heads[plots.labelled].mean(), plots[~plots.labelled]
     for source, counts in (("count", rest["count"]), ("the mean of the ten", guess)):

@@ -74,6 +74,13 @@ class TestMuchReducedImages:
         moved = (after[0][0].weight - before[0][0].weight).abs().max().item()
         assert moved == pytest.approx(0.01 * 0.003 * 0.15, rel=0.1)
 
+    def test_counts_alone_keep_the_compact_trunk(self, trained, tmp_path):
+        counts = tmp_path / "counts.csv"
+        counts.write_text("image,count\n0.tif,40\n1.tif,75\n2.tif,110\n")
+        trunk = trained("3px", labels=counts).architecture.trunk
+        assert trunk == load_recipe("compact", reduced=True).trunk
+        assert load_recipe("accurate", reduced=True, counts_only=True) == load_recipe("accurate")
+
     def test_the_built_in_recipes_share_what_the_docs_say(self):
         assert load_recipe("compact") == load_recipe("fast")
         larger = load_recipe("fast", reduced=True).architecture

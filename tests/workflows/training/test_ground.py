@@ -15,7 +15,7 @@ from countgeo.training.adapt import choose_scale
 from countgeo.training.pool import Pool
 from countgeo.training.recipe import Training, load_recipe
 from countgeo.training.sampler import Sampler
-from countgeo.training.validation import Validator, _gsp_weight
+from countgeo.training.validation import Validator, _gsp_scale, _gsp_weight
 from countgeo.units import Length
 from countgeo_models.card import Calibration
 from countgeo_pipeline.grid import Scale
@@ -153,6 +153,17 @@ def test_one_head_gives_the_count_only_when_it_is_clearly_better(
         for gsp, points in 100 + errors
     ]
     assert _gsp_weight(readings) == weight
+
+
+@pytest.mark.parametrize(
+    ("counted", "scale"),
+    [([125, 125], 0.8), ([90, 160], 1), ([90, 160] * 3, 0.8)],
+    ids=["two that agree", "two that do not", "enough"],
+)
+def test_few_samples_scale_the_count_only_if_they_agree(sparse, counted, scale):
+    truth = replace(sparse, dots=np.zeros((100, 2)))
+    readings = [Reading(truth, gsp, np.empty((0, 2)), np.empty(0), 1) for gsp in counted]
+    assert _gsp_scale(readings, 100 * len(readings), prior=1) == pytest.approx(scale)
 
 
 @pytest.mark.parametrize(("off_px", "floor"), [(0, 0), (50, 0.2)], ids=["faint", "false"])

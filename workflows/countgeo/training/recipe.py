@@ -74,16 +74,21 @@ class _Variant(Struct):
     reduced: Recipe
 
 
-def load_recipe(name: str | Path, reduced: bool = False, **training: object) -> Recipe:
+def load_recipe(
+    name: str | Path, reduced: bool = False, counts_only: bool = False, **training: object
+) -> Recipe:
     """A built-in recipe, or a TOML file, which may change only some settings of a `base` recipe.
 
     With `reduced`, the tables under that name apply too. A base's are meant for its own trunk, so
     a file that sets a trunk inherits none. Those of `training` that are not None come last.
     """
+    lineage = _lineage(name)
+    if counts_only:  # Each step takes whole fields, for which `fast`'s larger trunk is too slow.
+        lineage.insert(1, _read(_find("compact", BUILT_IN)))
     plain: Table = {}
     further: Table = {}
     try:
-        for table in _lineage(name):
+        for table in lineage:
             own = msgspec.convert(table.pop("reduced", {}), Table)
             plain = _merged(plain, table)
             further = _merged(plain if "trunk" in table | own else _merged(further, table), own)

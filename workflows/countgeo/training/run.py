@@ -98,7 +98,9 @@ def train(
             seed,
         )
         if is_much_reduced(data.training, data.scale):
-            chosen = load_recipe(recipe or "fast", reduced=True, **changes)
+            chosen = load_recipe(
+                recipe or "fast", reduced=True, counts_only=data.counts_only, **changes
+            )
         apart_px = choose_apart_px(data.training, chosen.training, data.scale)
         usual = Length(Calibration().radius_px * data.scale.size, data.scale.in_metres)
         within = Length.parse(radius, "--radius") if radius else usual

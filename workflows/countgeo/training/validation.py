@@ -133,10 +133,15 @@ def _warn(readings: list[Reading], gsp: bool) -> None:
 
 
 def _gsp_scale(readings: list[Reading], true: float, prior: float) -> float:
-    """The factor that makes the total right."""
-    total = sum(reading.gsp_count for reading in readings)
-    ratio = _trusted(true, prior * total) / max(total, 1e-6)
-    return float(np.clip(ratio, 1 / _MAX_CORRECTION, _MAX_CORRECTION))
+    """The factor that makes the total right, as far as the samples agree that it is wrong."""
+    total = max(sum(reading.gsp_count for reading in readings), 1e-6)
+    change = _trusted(true, prior * total) - prior * total
+    if 1 < len(readings) < _ENOUGH_SAMPLES:
+        # So few can all be hard or all easy. This takes off what their scatter could explain.
+        errors = [r.truth.count - r.gsp_count * true / total for r in readings]
+        chance = len(errors) * float(np.var(errors, ddof=1))
+        change *= max(1 - chance / max((true - prior * total) ** 2, 1e-6), 0)
+    return float(np.clip(prior + change / total, 1 / _MAX_CORRECTION, _MAX_CORRECTION))
 
 
 def _threshold(readings: list[Reading], true: float, prior: float) -> float:
