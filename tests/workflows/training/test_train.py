@@ -182,7 +182,9 @@ def test_each_recipe_trains_and_passes_its_settings_on(labelled_folder, tmp_path
     first = countgeo.train(images, out=tmp_path / "first", recipe=recipe, steps=1).out
     countgeo.train(images, out=out, init=first, steps=1)
     assert not torch.equal(weights(first), weights(out))
-    assert open_model(out).model.card.training["settings"]["batch"] == 1
+    settings = open_model(out).model.card.training["settings"]
+    assert settings["trunk_rate"] < 1
+    assert settings["batch"] == 1
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
