@@ -26,17 +26,17 @@ from benchmarks import metered
 from benchmarks.accuracy import WORK
 from benchmarks.measure import COUNTGEO, measure, median_of
 from benchmarks.tree_scene import CRS, TRANSFORM, build_fields, build_scene
-from countgeo.inference.cluster import Cluster
-from countgeo.inference.dispatch import TASKS_PER_THREAD
-from countgeo.inference.embedded import PRIVATE_ENVIRONMENT
-from countgeo.inference.ledger import Ledger
+from countgeo.cluster.cluster import Cluster
+from countgeo.cluster.dispatch import TASKS_PER_THREAD
+from countgeo.cluster.embedded import PRIVATE_ENVIRONMENT
 from countgeo.inference.request import Request
-from countgeo.inputs import Inputs
-from countgeo.model_store import open_model
-from countgeo_models.architecture import Architecture, PetSize, TrunkSize
+from countgeo.inference.run import InferenceRun
+from countgeo.inputs.model_store import open_model
+from countgeo.inputs.options import Inputs
 from countgeo_models.card import Calibration, Card, Imagery
 from countgeo_models.model_file import Model
-from countgeo_models.network import Network
+from countgeo_models.network.architecture import Architecture, PetSize, TrunkSize
+from countgeo_models.network.network import Network
 from countgeo_pipeline.output.journal import open_journal
 
 GPU_PX_PER_S = 300e6
@@ -77,7 +77,7 @@ def standing_cluster(folder: Path, workers: int) -> Iterator[Client]:
 
         stack.callback(file.unlink, missing_ok=True)
         # Each imports torch now, and not while it is being timed.
-        start("scheduler", "--port", 0, "--preload", "countgeo.inference.dispatch")
+        start("scheduler", "--port", 0, "--preload", "countgeo.cluster.dispatch")
         for core in psutil.Process().cpu_affinity()[:workers]:
             options = ["--no-nanny", "--nthreads", 1, "--preload", metered.__name__]
             start("worker", *options).cpu_affinity([core])
@@ -169,7 +169,7 @@ def _count_afresh(request: Request, client: Client, out: Path) -> None:
     cluster = Cluster.check(client.scheduler.address, None, None, "auto", None)
     with open_journal(out) as journal:
         journal.mark_published([])  # An output with no tiles, so the saved ones are dropped.
-        Ledger(request, journal, "auto").complete(cluster, None)
+        InferenceRun(request, journal, "auto").complete(cluster, None)
 
 
 def _task_sizes(client: Client) -> list[int]:

@@ -14,10 +14,10 @@ import numpy as np
 import torch
 
 from countgeo_models.card import Card
-from countgeo_models.hardware import choose_device, choose_precision
+from countgeo_models.inference.devices import choose_device, choose_precision
+from countgeo_models.inference.predictor import Predictor
 from countgeo_models.model_file import Model
-from countgeo_models.network import Network
-from countgeo_models.predictor import Predictor
+from countgeo_models.network.network import Network
 
 _THREADS = 2
 """As in a worker: while one waits for its results, the other sends a batch."""

@@ -9,18 +9,18 @@ import numpy as np
 
 from benchmarks.data_sets import splits_of
 from countgeo.cli.printing import print_table
-from countgeo.counting import Counter, tiling_for
-from countgeo.inputs import Inputs, suited_all
-from countgeo.model_store import open_model
-from countgeo.scoring import Reading, blend_for, take_readings
-from countgeo.suitability import working_scale
-from countgeo_models.hardware import choose_device, choose_precision
-from countgeo_models.predictor import Predictor
+from countgeo.counting.counter import Counter, tiling_for
+from countgeo.counting.scoring import SamplePrediction, blend_for, predict_samples
+from countgeo.inputs.compatibility import working_scale
+from countgeo.inputs.model_store import open_model
+from countgeo.inputs.options import Inputs, prepare_areas
+from countgeo_models.inference.devices import choose_device, choose_precision
+from countgeo_models.inference.predictor import Predictor
 from countgeo_pipeline.arrays import Floats
-from countgeo_pipeline.grid import Box
-from countgeo_pipeline.ground import LON_LAT
-from countgeo_pipeline.metrics import IntervalMetrics
+from countgeo_pipeline.geometry.box import Box
+from countgeo_pipeline.geometry.crs import LON_LAT
 from countgeo_pipeline.output.measures import Blend
+from countgeo_pipeline.statistics.metrics import IntervalMetrics
 
 WORK = Path(__file__).with_name("work")
 NAMES = ("trees", "wheat", "crowds")
@@ -28,7 +28,7 @@ _TILES = 16
 _DRAWS = 1000
 
 
-def sums_of(readings: list[Reading]) -> Floats:
+def sums_of(readings: list[SamplePrediction]) -> Floats:
     return np.array([(r.gsp_count, len(r.points), r.area_px, r.truth.count) for r in readings])
 
 
@@ -40,14 +40,14 @@ def bounds(sums: Floats, blend: Blend) -> Floats:
     return np.array([*blend.margin.interval(blend.count(gsp, points), areas_px), true])
 
 
-def other_sizes(counter: Counter, whole: list[Reading]) -> Iterator[tuple[str, Floats]]:
+def other_sizes(counter: Counter, whole: list[SamplePrediction]) -> Iterator[tuple[str, Floats]]:
     """A field of 16 tiles is simulated twice: from neighbours, which share errors, and by lot."""
     quarters = [
         reading.truth.within(box.outline)
         for reading in whole
         for box in Box.around(*reading.truth.region.bounds).split(reading.truth.scene.width / 2)
     ]
-    yield "1/4 tile", sums_of(list(take_readings(counter, quarters)))
+    yield "1/4 tile", sums_of(list(predict_samples(counter, quarters)))
     sums, rng = sums_of(whole), np.random.default_rng(0)
     centres = np.array([r.truth.scene.footprint(LON_LAT).centroid.coords[0] for r in whole])
     nearest = np.linalg.norm(centres[:, None] - centres, axis=2).argsort(axis=1)[:, :_TILES]
@@ -73,7 +73,7 @@ def main(data: Path, names: tuple[str, ...], split: str, models: Path) -> None:
         scale = working_scale(model.card.imagery, [sample.scene for sample in samples], None)
         predictor = Predictor(model, device, choose_precision("auto", device))
         counter = Counter(predictor, tiling_for(model.network, scale))
-        whole = list(take_readings(counter, suited_all(samples, model.card.imagery, scale)))
+        whole = list(predict_samples(counter, prepare_areas(samples, model.card.imagery, scale)))
         cases = {name: sums_of(whole)}
         if name == "trees":
             cases |= {f"trees, {size}": sums for size, sums in other_sizes(counter, whole)}

@@ -4,10 +4,10 @@ import pickle
 from collections.abc import Sequence
 from dataclasses import replace
 
-from countgeo.counting import Counter
-from countgeo.inference import worker
-from countgeo_pipeline.plan import Tile
-from countgeo_pipeline.tally import Tally
+from countgeo.cluster import worker
+from countgeo.counting.counter import Counter
+from countgeo_pipeline.tiling.plan import Tile
+from countgeo_pipeline.tiling.result import TileResult
 
 _count, _count_tiles = Counter.count, worker.count_tiles
 _task_sizes: list[int] = []
@@ -28,9 +28,9 @@ def task_sizes() -> list[int]:
 
 def replay() -> None:
     """Claim a GPU, and give every tile the result of the first whole one, at no cost."""
-    first: list[Tally] = []
+    first: list[TileResult] = []
 
-    def count(counter: Counter, tiles: Sequence[Tile]) -> list[Tally | None]:
+    def count(counter: Counter, tiles: Sequence[Tile]) -> list[TileResult | None]:
         if first:  # The points move with the tile, since a spatial index is slow on repeated ones.
             [real] = first
             return [replace(real, pixels=real.pixels + t.box.corner - real.box[:2]) for t in tiles]

@@ -168,7 +168,7 @@ def start(bench: Bench) -> Iterator[Row]:
 
 
 def training(bench: Bench) -> Iterator[Row]:
-    from countgeo.model_store import open_model
+    from countgeo.inputs.model_store import open_model
 
     with tempfile.TemporaryDirectory(dir=WORK) as folder:
         out = Path(folder, "model.safetensors")

@@ -12,10 +12,10 @@ import shapely
 import torch
 from affine import Affine
 
-from countgeo_models.architecture import Architecture
 from countgeo_models.card import Calibration, Card, Imagery
 from countgeo_models.model_file import Model
-from countgeo_models.network import Network
+from countgeo_models.network.architecture import Architecture
+from countgeo_models.network.network import Network
 
 CRS = "EPSG:32631"
 RESOLUTION_M = 0.5

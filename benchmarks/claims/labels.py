@@ -9,7 +9,7 @@ import shapely
 
 import countgeo
 from benchmarks.claims.trials import Trials, summary
-from countgeo.inputs import Inputs
+from countgeo.inputs.options import Inputs
 
 _JITTER_PX = 3
 """The standard deviation along each axis: 1.8 m."""

@@ -13,10 +13,10 @@ import rasterio
 import torch
 
 from benchmarks.claims.trials import Trials
-from countgeo.inputs import Inputs
-from countgeo.model_store import open_model
-from countgeo_models.network import Network
-from countgeo_pipeline.labels.labelled import Labelled
+from countgeo.inputs.model_store import open_model
+from countgeo.inputs.options import Inputs
+from countgeo_models.network.network import Network
+from countgeo_pipeline.labels.area import LabelledArea
 
 
 def compare(trials: Trials) -> Iterator[str]:
@@ -41,7 +41,7 @@ def compare(trials: Trials) -> Iterator[str]:
 
 
 @torch.inference_mode()
-def _errors(network: Network, item: Labelled, side: int) -> list[float]:
+def _errors(network: Network, item: LabelledArea, side: int) -> list[float]:
     """The uncalibrated error on each patch of an image. Those at its far edges are cut short."""
     assert network.gsp
     with rasterio.open(item.scene.name) as image:

@@ -7,7 +7,7 @@ from typing import Any
 
 import countgeo
 from benchmarks.data_sets import RADII, Split, splits_of
-from countgeo.scoring import Accuracy
+from countgeo.counting.scoring import Accuracy
 
 _RECIPE = {"training.batch": 8, "training.object_px": 0, "training.turns": "upright"}
 

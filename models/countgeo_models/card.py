@@ -4,13 +4,13 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from countgeo_models.architecture import Architecture
+from countgeo_models.network.architecture import Architecture
 
 Positive = Annotated[float, Meta(gt=0, lt=1e30)]
 Factor = Annotated[float, Meta(ge=0, lt=1e30)]
 MarginFactors = tuple[Factor, Factor, Factor, Factor]
 """Of half a 90% interval, squared: by area, by count, by outline, and by the count squared."""
-LookRange = tuple[
+AppearanceFactors = tuple[
     Annotated[tuple[float, ...], Meta(min_length=6, max_length=6)],
     Annotated[tuple[float, ...], Meta(min_length=36, max_length=36)],
     Annotated[tuple[float, ...], Meta(min_length=4, max_length=4)],
@@ -34,7 +34,7 @@ class Imagery(Struct, frozen=True):
     pixel_size: Positive
     """The working resolution: in metres or, where those were unknown, in the images' pixels."""
     in_metres: bool
-    usual_look: LookRange | None = None
+    usual_look: AppearanceFactors | None = None
     takes_rgb: bool = False
     """Whether it also learned without its bands beyond the third, with green in their place."""
 

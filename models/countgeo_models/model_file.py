@@ -11,7 +11,7 @@ from safetensors.torch import load, save
 
 from countgeo_models.card import Card
 from countgeo_models.errors import ModelError
-from countgeo_models.network import Network
+from countgeo_models.network.network import Network
 
 FORMAT_VERSION = 1
 MAX_BYTES = 2**31

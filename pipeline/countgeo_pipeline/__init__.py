@@ -1,1 +1,1 @@
-"""Ground only: scenes, tiles, labels, fields, metrics and the GeoPackage."""
+"""Everything on the map: imagery, fields, tiles, labels and the GeoPackage. No torch, no Dask."""

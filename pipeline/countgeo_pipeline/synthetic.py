@@ -11,8 +11,8 @@ import shapely
 from affine import Affine
 from scipy.ndimage import gaussian_filter
 
-from countgeo_pipeline import ground
 from countgeo_pipeline.arrays import Floats, Pixels, Shapes
+from countgeo_pipeline.geometry.shapes import transform_shapes, transform_xy
 from countgeo_pipeline.output.geopackage import GEOMETRY, Layer, write_layer
 
 CRS = "EPSG:32631"
@@ -90,9 +90,9 @@ def draw_trial(rows: int, columns: int, seed: int, easting: float = 500_000) -> 
     return Trial(
         pixels.transpose(2, 0, 1),
         transform,
-        ground.apply_to_shapes(transform, np.array(plots)),
+        transform_shapes(transform, np.array(plots)),
         names,
-        ground.apply(transform, np.concatenate(plants)),
+        transform_xy(transform, np.concatenate(plants)),
     )
 
 

@@ -5,9 +5,9 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load, save
 
-from countgeo_models.architecture import Architecture, TrunkSize
 from countgeo_models.errors import ModelError
 from countgeo_models.model_file import Model
+from countgeo_models.network.architecture import Architecture, TrunkSize
 from tests.support import noise, random_model, save_model
 
 

@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 import countgeo
-from tests.workflows.inference import rig, turnstile
-from tests.workflows.inference.rig import until
+from tests.workflows import rig, turnstile
+from tests.workflows.rig import until
 
 pytestmark = pytest.mark.skipif(
     "COUNTGEO_TEST_SLURM" not in os.environ, reason="needs the SLURM of tests/slurm/run"

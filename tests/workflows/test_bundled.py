@@ -3,7 +3,7 @@ import pytest
 
 import countgeo
 from countgeo.errors import ModelError
-from countgeo.model_store import open_model
+from countgeo.inputs.model_store import open_model
 from tests.support import noise, write_raster
 
 

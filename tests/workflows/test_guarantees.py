@@ -8,8 +8,8 @@ from affine import Affine
 from scipy.spatial import KDTree
 
 import countgeo
-from countgeo.model_store import open_model
-from countgeo_pipeline.metrics import matched_distances
+from countgeo.inputs.model_store import open_model
+from countgeo_pipeline.statistics.metrics import matched_distances
 from tests.support import (
     TRANSFORM,
     difference,

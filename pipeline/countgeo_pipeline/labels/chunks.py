@@ -8,12 +8,13 @@ import shapely
 from affine import Affine
 from rasterio.features import geometry_mask
 
-from countgeo_pipeline import ground
 from countgeo_pipeline.arrays import Floats, Mask, Pixels
-from countgeo_pipeline.canvas import paint
 from countgeo_pipeline.errors import InputError
-from countgeo_pipeline.grid import Box, Grid, Scale
-from countgeo_pipeline.labels.labelled import Labelled
+from countgeo_pipeline.geometry.box import Box
+from countgeo_pipeline.geometry.shapes import transform_shapes
+from countgeo_pipeline.imagery.grid import Grid, Scale
+from countgeo_pipeline.imagery.window import read_mosaic
+from countgeo_pipeline.labels.area import LabelledArea
 
 MAX_COUNTED_SIDE_PX = 1024
 _SIDE_PX = 768
@@ -34,10 +35,10 @@ class Chunk:
 
 
 @dataclass(frozen=True)
-class ChunkPlace:
+class ChunkPlan:
     """A chunk that has not been read."""
 
-    labelled: Labelled
+    labelled: LabelledArea
     grid: Grid
     box: Box
     region: shapely.Geometry
@@ -51,23 +52,21 @@ class ChunkPlace:
         return self.box.area * (bands.count * (1 if bands.dtype == "uint8" else 4) + 2)
 
     def read(self) -> Chunk:
-        canvas = paint([self.labelled.scene], self.grid, self.box)
-        valid, inside = canvas.valid, np.ones(self.box.shape, dtype=bool)
+        window = read_mosaic([self.labelled.scene], self.grid, self.box)
+        valid, inside = window.valid, np.ones(self.box.shape, dtype=bool)
         if not self.region.covers(self.box.grown(-1).outline):
             corner = Affine.translation(*self.box.corner)
             inside = geometry_mask([self.region], self.box.shape, corner, invert=True)
         known = valid & inside
         if self.labelled.total is not None and known.sum() < 0.99 * inside.sum():
             known[:] = False  # A count says nothing of the part of its region that can be seen.
-        return Chunk(canvas.pixels, valid, known, self.dots, self.negatives, self.labelled.total)
+        return Chunk(window.pixels, valid, known, self.dots, self.negatives, self.labelled.total)
 
 
-def chunk_places(labelled: Labelled, scale: Scale) -> Iterator[ChunkPlace]:
+def plan_chunks(labelled: LabelledArea, scale: Scale) -> Iterator[ChunkPlan]:
     """Cut labelled ground into chunks, top down. A region that has only a count stays whole."""
     scene, grid = labelled.scene, Grid.of(labelled.scene, scale)
-    region = ground.apply_to_shapes(~grid.transform @ scene.transform, np.array([labelled.region]))[
-        0
-    ]
+    region = transform_shapes(~grid.transform @ scene.transform, np.array([labelled.region]))[0]
     dots, negatives = (grid.from_scene(xy, scene) for xy in (labelled.dots, labelled.negatives))
     whole, extent = Box.around(*region.bounds), grid.extent(scene)
     if labelled.total is not None and max(whole.shape) > MAX_COUNTED_SIDE_PX:
@@ -84,4 +83,4 @@ def chunk_places(labelled: Labelled, scale: Scale) -> Iterator[ChunkPlace]:
             xy[((xy >= box[:2]) & (xy < box[2:])).all(axis=1)] - box.corner
             for xy in (dots, negatives)
         )
-        yield ChunkPlace(labelled, grid, box, region & box.outline, own_dots, own_negatives)
+        yield ChunkPlan(labelled, grid, box, region & box.outline, own_dots, own_negatives)

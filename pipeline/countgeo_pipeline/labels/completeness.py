@@ -8,8 +8,8 @@ import shapely
 
 from countgeo_pipeline.arrays import Floats, Shapes
 from countgeo_pipeline.errors import InputError
-from countgeo_pipeline.labels.labelled import Labelled
-from countgeo_pipeline.reader import valid_share
+from countgeo_pipeline.imagery.reader import valid_share
+from countgeo_pipeline.labels.area import LabelledArea
 
 Unlabelled = Literal["empty", "unknown"]
 
@@ -24,7 +24,7 @@ log = logging.getLogger("countgeo")
 
 
 def labelled_region(
-    labelled: Labelled, unlabelled: Unlabelled | None, skips: bool
+    labelled: LabelledArea, unlabelled: Unlabelled | None, skips: bool
 ) -> shapely.Geometry:
     """The whole scene or, where the rest is `unknown`, the ground around its dots.
 
@@ -45,7 +45,7 @@ def labelled_region(
     return grown.buffer(-2 * spacing_px, quad_segs=4)
 
 
-def check_spread(labelled: Labelled) -> None:
+def check_spread(labelled: LabelledArea) -> None:
     """Refuse dots that keep to a small part of their scene."""
     if labelled.vouched or not len(labelled.dots):
         return
@@ -59,7 +59,9 @@ def check_spread(labelled: Labelled) -> None:
         )
 
 
-def dotted_regions(labelled: Labelled, regions: Shapes, unlabelled: Unlabelled | None) -> Labelled:
+def dotted_regions(
+    labelled: LabelledArea, regions: Shapes, unlabelled: Unlabelled | None
+) -> LabelledArea:
     """The dots in a scene's regions. A file of every plot is easily passed for the dotted ones."""
     tree = shapely.STRtree(shapely.points(labelled.dots))
     dotted = np.unique(tree.query(regions, predicate="intersects")[0])
@@ -78,7 +80,7 @@ def _spacing_px(dots: Floats) -> float:
     return float(np.median(neighbour_distances(dots))) if len(dots) > 1 else 32
 
 
-def _share_near(labelled: Labelled, side_px: float) -> float:
+def _share_near(labelled: LabelledArea, side_px: float) -> float:
     """The part of a scene in squares that hold a dot.
 
     Dots scattered at random fill 86% of squares of three times their spacing, and all of five.

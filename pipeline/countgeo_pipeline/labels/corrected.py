@@ -9,24 +9,26 @@ import shapely
 from affine import Affine
 from rasterio.features import shapes as outlines_of
 
-from countgeo_pipeline import ground
 from countgeo_pipeline.arrays import Shapes
-from countgeo_pipeline.countmap import shares_kept
 from countgeo_pipeline.errors import InputError
-from countgeo_pipeline.fields import Fields
-from countgeo_pipeline.grid import Grid
-from countgeo_pipeline.labels.labelled import Labelled
-from countgeo_pipeline.labels.marks import Marks
+from countgeo_pipeline.fields.fields import Fields
+from countgeo_pipeline.geometry.shapes import repaired, transform_shapes
+from countgeo_pipeline.imagery.grid import Grid
+from countgeo_pipeline.imagery.scene import Scene
+from countgeo_pipeline.labels.annotations import Annotations
+from countgeo_pipeline.labels.area import LabelledArea
 from countgeo_pipeline.labels.pairing import pair_names
 from countgeo_pipeline.labels.placing import Placer
 from countgeo_pipeline.output.count_maps import CELL_PX
-from countgeo_pipeline.output.reading import Output, shapes_of
-from countgeo_pipeline.scene import Scene
+from countgeo_pipeline.output.reader import Output, shapes_of
+from countgeo_pipeline.tiling.count_map import valid_fractions
 
 log = logging.getLogger("countgeo")
 
 
-def load_corrected(scenes: list[Scene], output: Output, chosen: Fields | None) -> list[Labelled]:
+def load_corrected(
+    scenes: list[Scene], output: Output, chosen: Fields | None
+) -> list[LabelledArea]:
     """An output knows where its points are complete. Other ground is unknown, not empty.
 
     `chosen` are the regions that the user has checked, where that is not all.
@@ -35,15 +37,17 @@ def load_corrected(scenes: list[Scene], output: Output, chosen: Fields | None) -
     done = {row["scene"]: index for index, row in enumerate(listed) if row["status"] == "done"}
     rows = [done.get(name) for name in pair_names([row["scene"] for row in listed], scenes)]
     groups = [None if row is None else output.scene_groups[row] for row in rows]
-    marks, placer, labelled = dict(_marks(output, groups)), Placer(), []
+    annotations, placer, labelled = dict(_marks(output, groups)), Placer(), []
     regions = _counted_regions(output, scenes, groups)
     for scene, row, group, region in zip(scenes, rows, groups, regions, strict=True):
         if row is None or group is None or not region.area:
             continue
         region -= _painted_over(output, row, done.values(), scene)
-        dots = scene.to_pixels(marks[group].xy, output.crs)
-        dots = placer.place(Marks(dots[scene.contains(dots)], "pixels"), scene, output.path).xy
-        item = Labelled(scene, scene.frame, dots).within(region)
+        dots = scene.to_pixels(annotations[group].xy, output.crs)
+        dots = placer.place(
+            Annotations(dots[scene.contains(dots)], "pixels"), scene, output.path
+        ).xy
+        item = LabelledArea(scene, scene.frame, dots).within(region)
         if chosen:
             shapes = chosen.near(scene.footprint(scene.crs), scene.crs)[1]
             item = item.within(shapely.union_all(scene.shapes_to_pixels(shapes, scene.crs)))
@@ -68,7 +72,7 @@ def _painted_over(output: Output, row: int, done: Iterable[int], scene: Scene) -
     return shapely.union_all(scene.shapes_to_pixels(over, output.crs))
 
 
-def _marks(output: Output, groups: list[str | None]) -> Iterator[tuple[str, Marks]]:
+def _marks(output: Output, groups: list[str | None]) -> Iterator[tuple[str, Annotations]]:
     """The points of each of these mosaics. Another flight's lie on the same ground."""
     if output.settings.get("points") != "True":
         raise InputError(f"{output.path} has no points. Run infer again without --no-points.")
@@ -76,7 +80,7 @@ def _marks(output: Output, groups: list[str | None]) -> Iterator[tuple[str, Mark
     xy, mosaics = map(np.concatenate, zip(*batches, strict=True))
     for index, group in enumerate(output.groups):
         if group in groups:
-            yield group, Marks(xy[mosaics == index], "map", output.crs)
+            yield group, Annotations(xy[mosaics == index], "map", output.crs)
 
 
 def _counted_regions(output: Output, scenes: list[Scene], groups: list[str | None]) -> Shapes:
@@ -84,14 +88,14 @@ def _counted_regions(output: Output, scenes: list[Scene], groups: list[str | Non
     covered: dict[tuple[str, Grid], list[shapely.Polygon]] = defaultdict(list)
     for (mosaic, grid, box), count_map in output.count_maps():
         if mosaic in groups:
-            cells = shares_kept(count_map.kept, CELL_PX) > 0
+            cells = valid_fractions(count_map.kept, CELL_PX) > 0
             # In whole pixels first, so that neighbouring tiles join exactly.
             to_px = Affine.translation(box.left, box.top) @ Affine.scale(CELL_PX)
             found = outlines_of(cells.view(np.uint8), cells, transform=to_px)
             covered[mosaic, grid] += [shapely.geometry.shape(outline) for outline, _ in found]
     on_map = defaultdict(list)
     for (mosaic, grid), pieces in covered.items():
-        joined = ground.apply_to_shapes(grid.transform, np.array([shapely.union_all(pieces)]))
+        joined = transform_shapes(grid.transform, np.array([shapely.union_all(pieces)]))
         on_map[mosaic].append((joined, grid.crs))
 
     fields = _fields(output)
@@ -110,5 +114,5 @@ def _fields(output: Output) -> shapely.STRtree | None:
     if not output.settings.get("fields_sha256"):
         return None
     shapes = np.concatenate([shapes_of(table) for table in output.batches("counts")])
-    shapes = ground.repaired(shapely.force_2d(shapes))
+    shapes = repaired(shapely.force_2d(shapes))
     return shapely.STRtree(shapes[shapely.area(shapes) > 0])

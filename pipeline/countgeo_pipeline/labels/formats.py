@@ -10,13 +10,13 @@ import numpy as np
 import shapely
 
 from countgeo_pipeline.arrays import Floats
-from countgeo_pipeline.datasets import borrow
 from countgeo_pipeline.errors import InputError
-from countgeo_pipeline.grid import Box
-from countgeo_pipeline.labels.marks import ImageCounts, Marks
+from countgeo_pipeline.fields.vectors import read_vectors
+from countgeo_pipeline.geometry.box import Box
+from countgeo_pipeline.imagery.handles import open_raster
+from countgeo_pipeline.imagery.scene import Scene, open_scene
+from countgeo_pipeline.labels.annotations import Annotations, ImageCounts
 from countgeo_pipeline.labels.table import read_table
-from countgeo_pipeline.scene import Scene, open_scene
-from countgeo_pipeline.vectors import read_vectors
 
 MAX_TEXT_BYTES = 2**30
 COWC_SUFFIX = "_annotated_cars.png"
@@ -37,12 +37,12 @@ _MALFORMED = (
 )
 
 
-def read_label_file(path: Path, scene: Scene, layer: str | None) -> Marks | ImageCounts:
+def read_label_file(path: Path, scene: Scene, layer: str | None) -> Annotations | ImageCounts:
     """Read any label file. `scene` gives its size to the formats that are relative to one."""
     suffix = path.suffix.lower()
     if suffix in VECTOR_SUFFIXES:
         return _read_vector(path, layer)
-    readers: dict[str, tuple[str, Callable[[], Marks | ImageCounts]]] = {
+    readers: dict[str, tuple[str, Callable[[], Annotations | ImageCounts]]] = {
         ".csv": ("a table", lambda: read_table(path)),
         ".tsv": ("a table", lambda: read_table(path)),
         ".txt": ("YOLO text", lambda: _read_yolo(path, scene)),
@@ -68,7 +68,7 @@ def read_label_file(path: Path, scene: Scene, layer: str | None) -> Marks | Imag
         ) from error
 
 
-def _read_vector(path: Path, layer: str | None) -> Marks:
+def _read_vector(path: Path, layer: str | None) -> Annotations:
     vectors = read_vectors(path, layer, "Choose one with --labels-layer", usual="points")
     # A multi-point is several objects. A multi-polygon is one object in several pieces.
     is_points = shapely.get_dimensions(vectors.shapes) == 0
@@ -81,7 +81,7 @@ def _read_vector(path: Path, layer: str | None) -> Marks:
     sizes = np.sqrt(shapely.area(shapes))
     columns = {name.lower(): name for name in vectors.attributes.column_names}
     named = next((columns[n] for n in ("class", "label", "category") if n in columns), None)
-    return Marks(
+    return Annotations(
         xy=shapely.get_coordinates(shapely.centroid(shapes)),
         space="map",
         crs=vectors.crs,
@@ -90,7 +90,7 @@ def _read_vector(path: Path, layer: str | None) -> Marks:
     )
 
 
-def _read_yolo(path: Path, scene: Scene) -> Marks:
+def _read_yolo(path: Path, scene: Scene) -> Annotations:
     """Lines of a class, then a box's centre and size or a polygon's corners, from 0 to 1."""
     lines = [line.split() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
     rows = [np.array(line[1:], dtype=np.float64) for line in lines]
@@ -102,8 +102,10 @@ def _read_yolo(path: Path, scene: Scene) -> Marks:
             boxes.append([*values.reshape(-1, 2).min(axis=0), *values.reshape(-1, 2).max(axis=0)])
         else:
             raise ValueError(f"a line has {len(values) + 1} values, where a box has 5")
-    marks = Marks.of_boxes(np.reshape(boxes, (-1, 4)) * ([scene.width, scene.height] * 2))
-    return replace(marks, classes=np.array([line[0] for line in lines], str))
+    annotations = Annotations.of_boxes(
+        np.reshape(boxes, (-1, 4)) * ([scene.width, scene.height] * 2)
+    )
+    return replace(annotations, classes=np.array([line[0] for line in lines], str))
 
 
 def _are_poses(rows: list[Floats]) -> bool:
@@ -113,7 +115,7 @@ def _are_poses(rows: list[Floats]) -> bool:
     return bool(2 * as_boxes < as_polygons)
 
 
-def _read_voc(path: Path) -> Marks:
+def _read_voc(path: Path) -> Annotations:
     root = ElementTree.parse(path).getroot()
     if root.tag != "annotation":
         raise ValueError(f"it starts with <{root.tag}>, not <annotation>")
@@ -122,10 +124,10 @@ def _read_voc(path: Path) -> Marks:
     boxes = [[float(o.findtext(f"bndbox/{side}", "")) for side in sides] for o in objects]
     classes = np.array([o.findtext("name", "").strip() for o in objects], str)
     size = tuple(float(root.findtext(f"size/{side}") or 0) for side in ("width", "height"))
-    return replace(Marks.of_boxes(np.array(boxes)), classes=classes, drawn_on={"": size})
+    return replace(Annotations.of_boxes(np.array(boxes)), classes=classes, drawn_on={"": size})
 
 
-def _read_json(path: Path) -> Marks:
+def _read_json(path: Path) -> Annotations:
     document = json.loads(path.read_bytes())
     if "features" in document:
         return _read_vector(path, None)
@@ -135,7 +137,7 @@ def _read_json(path: Path) -> Marks:
     boxes = np.array([o["bbox"] for o in objects], dtype=np.float64).reshape(-1, 4)
     boxes[:, 2:] += boxes[:, :2]
     return replace(
-        Marks.of_boxes(boxes),
+        Annotations.of_boxes(boxes),
         classes=np.array([classes.get(o.get("category_id"), "") for o in objects], str),
         images=np.array([images[o["image_id"]] for o in objects], str),
         listed=tuple(images.values()),
@@ -146,19 +148,19 @@ def _read_json(path: Path) -> Marks:
     )
 
 
-def _read_mat(path: Path) -> Marks:
+def _read_mat(path: Path) -> Annotations:
     from scipy.io.matlab import MatReadError, loadmat
 
     try:
         location = loadmat(path, simplify_cells=True)["image_info"]["location"]
     except MatReadError as error:
         raise ValueError(error) from error
-    return Marks(np.reshape(location, (-1, 2)).astype(np.float64), "pixels")
+    return Annotations(np.reshape(location, (-1, 2)).astype(np.float64), "pixels")
 
 
-def _read_cowc(path: Path, scene: Scene) -> Marks:
+def _read_cowc(path: Path, scene: Scene) -> Annotations:
     negatives = path.with_name(path.name[: -len("Cars.png")] + "Negatives.png")
-    return Marks(
+    return Annotations(
         _marked_pixels(path, scene),
         "pixels",
         negatives=_marked_pixels(negatives, scene) if negatives.exists() else None,
@@ -176,7 +178,7 @@ def _marked_pixels(path: Path, scene: Scene) -> Floats:
     found = []
     for top in range(0, mask.height, 256):
         strip = Box(0, top, mask.width, min(top + 256, mask.height))
-        with borrow(mask.source, mask.name, mask.version) as dataset:
+        with open_raster(mask.source, mask.name, mask.version) as dataset:
             values = dataset.read(mask.bands.indexes, window=(strip[1::2], strip[::2]))
         row, col = np.divmod(np.flatnonzero(values.max(axis=0)), mask.width)
         if len(row) > strip.area / 10:

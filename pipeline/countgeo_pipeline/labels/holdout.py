@@ -7,10 +7,11 @@ import shapely
 
 from countgeo_pipeline.arrays import Shapes
 from countgeo_pipeline.errors import InputError
-from countgeo_pipeline.grid import Box, Scale
-from countgeo_pipeline.ground import LON_LAT
-from countgeo_pipeline.labels.labelled import Labelled
-from countgeo_pipeline.margins import LEAST_SAMPLES
+from countgeo_pipeline.geometry.box import Box
+from countgeo_pipeline.geometry.crs import LON_LAT
+from countgeo_pipeline.imagery.grid import Scale
+from countgeo_pipeline.labels.area import LabelledArea
+from countgeo_pipeline.statistics.intervals import LEAST_SAMPLES
 
 _ONE_IN = 6
 _HELD_BLOCKS = 8
@@ -19,12 +20,14 @@ _MIN_BLOCK_PX = 64
 _MAX_HELD_OUT_PX = 50_000_000
 
 
-def blocks_of(labelled: Labelled, scale: Scale, side_px: float = _MAX_BLOCK_PX) -> list[Labelled]:
+def blocks_of(
+    labelled: LabelledArea, scale: Scale, side_px: float = _MAX_BLOCK_PX
+) -> list[LabelledArea]:
     """The separate pieces of a region, with large ones cut into squares of working pixels."""
     if labelled.total is not None:
         return [labelled]
     side = side_px * math.sqrt(math.prod(scale.pixels_of(labelled.scene)))
-    blocks: list[Labelled] = []
+    blocks: list[LabelledArea] = []
     for part in filter(shapely.area, shapely.get_parts(labelled.region)):
         piece = labelled.within(part)
         blocks += (piece.within(box.outline) for box in Box.around(*part.bounds).split(side))
@@ -32,8 +35,8 @@ def blocks_of(labelled: Labelled, scale: Scale, side_px: float = _MAX_BLOCK_PX) 
 
 
 def hold_out(
-    labelled: list[Labelled], scale: Scale, seed: int
-) -> tuple[list[Labelled], list[Labelled]]:
+    labelled: list[LabelledArea], scale: Scale, seed: int
+) -> tuple[list[LabelledArea], list[LabelledArea]]:
     """Split into training and validation ground that do not overlap.
 
     Whole images or regions are held out where there are enough, and else blocks of them. They are
@@ -58,7 +61,7 @@ def hold_out(
     return training, _in_enough_blocks(held, scale)
 
 
-def _in_enough_blocks(held: list[Labelled], scale: Scale) -> list[Labelled]:
+def _in_enough_blocks(held: list[LabelledArea], scale: Scale) -> list[LabelledArea]:
     """The largest blocks of which there are enough for intervals, if the ground allows any."""
     for side_px in np.geomspace(_MAX_BLOCK_PX, _MIN_BLOCK_PX, 13):
         blocks = [block for item in held for block in blocks_of(item, scale, side_px)]
@@ -67,10 +70,12 @@ def _in_enough_blocks(held: list[Labelled], scale: Scale) -> list[Labelled]:
     return held
 
 
-def divide(labelled: list[Labelled], held: list[Labelled]) -> tuple[list[Labelled], list[Labelled]]:
+def divide(
+    labelled: list[LabelledArea], held: list[LabelledArea]
+) -> tuple[list[LabelledArea], list[LabelledArea]]:
     """What lies off the held ground, and what lies on it, in any image of any date."""
-    off: list[Labelled] = []
-    on: list[Labelled] = []
+    off: list[LabelledArea] = []
+    on: list[LabelledArea] = []
     for item, shared in zip(labelled, _shared_ground(labelled, held), strict=True):
         if shared.area < 1e-3 * item.region.area and shared.area < _MIN_BLOCK_PX:
             off.append(item)
@@ -83,7 +88,9 @@ def divide(labelled: list[Labelled], held: list[Labelled]) -> tuple[list[Labelle
     return [item for item in off if item.region.area > item.region.length / 2], on
 
 
-def _shared_ground(labelled: list[Labelled], held: list[Labelled]) -> list[shapely.Geometry]:
+def _shared_ground(
+    labelled: list[LabelledArea], held: list[LabelledArea]
+) -> list[shapely.Geometry]:
     """The part of each item's region that is held, in its own pixels."""
     tree, shared = shapely.STRtree(_places(held)), []
     for item, place in zip(labelled, _places(labelled), strict=True):
@@ -98,7 +105,7 @@ def _shared_ground(labelled: list[Labelled], held: list[Labelled]) -> list[shape
     return shared
 
 
-def _distinct(labelled: list[Labelled]) -> list[Labelled]:
+def _distinct(labelled: list[LabelledArea]) -> list[LabelledArea]:
     """Without the items that mostly repeat the ground of an earlier one."""
     places = _places(labelled)
     tree = shapely.STRtree(places)
@@ -111,6 +118,6 @@ def _distinct(labelled: list[Labelled]) -> list[Labelled]:
     return [item for at, item in enumerate(labelled) if not (item.scene.crs and repeats(at))]
 
 
-def _places(labelled: list[Labelled]) -> Shapes:
+def _places(labelled: list[LabelledArea]) -> Shapes:
     """Each region on one map. That of an image with no CRS stays in the image's own space."""
     return np.array([i.scene.shapes_to_map(np.array([i.region]), LON_LAT)[0] for i in labelled])

@@ -8,10 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from countgeo_pipeline import ground
-from countgeo_pipeline.datasets import borrow
 from countgeo_pipeline.errors import InputError
-from countgeo_pipeline.fields import Fields, find_column
+from countgeo_pipeline.fields.fields import Fields, find_column
+from countgeo_pipeline.geometry.crs import crs_name
+from countgeo_pipeline.imagery.handles import open_raster
+from countgeo_pipeline.imagery.remote import display_name
+from countgeo_pipeline.imagery.scene import Scene
+from countgeo_pipeline.labels.annotations import Annotations, ImageCounts
+from countgeo_pipeline.labels.area import LabelledArea
 from countgeo_pipeline.labels.completeness import (
     FEW_SCENES,
     Unlabelled,
@@ -20,18 +24,14 @@ from countgeo_pipeline.labels.completeness import (
 )
 from countgeo_pipeline.labels.corrected import load_corrected
 from countgeo_pipeline.labels.formats import COWC_RESOLUTION_M, VECTOR_SUFFIXES, read_label_file
-from countgeo_pipeline.labels.labelled import Labelled
-from countgeo_pipeline.labels.marks import ImageCounts, Marks
 from countgeo_pipeline.labels.pairing import is_cowc_mask, pair_files, pair_names
 from countgeo_pipeline.labels.placing import Placer
-from countgeo_pipeline.output.reading import Output
-from countgeo_pipeline.remote import shown
-from countgeo_pipeline.scene import Scene
-from countgeo_pipeline.survey import list_failures
+from countgeo_pipeline.output.reader import Output
+from countgeo_pipeline.tiling.survey import list_failures
 
 log = logging.getLogger("countgeo")
 
-Found = tuple[Path, Marks | float]
+Found = tuple[Path, Annotations | float]
 """A scene's label file, and its marks in that scene's pixels or its count."""
 
 
@@ -44,11 +44,13 @@ class LabelOptions:
     layer: str | None = None
 
 
-def load_labels(scenes: list[Scene], path: Path | None, options: LabelOptions) -> list[Labelled]:
+def load_labels(
+    scenes: list[Scene], path: Path | None, options: LabelOptions
+) -> list[LabelledArea]:
     """Read one label file, a folder of them, or with no path, the files beside the scenes."""
     if path and not path.exists():
         raise InputError(
-            f"{shown(str(path))} does not exist. Give the path of a local file or folder."
+            f"{display_name(str(path))} does not exist. Give the path of a local file or folder."
         )
     if options.regions:
         options.regions.check_against(scenes)
@@ -76,7 +78,7 @@ def load_labels(scenes: list[Scene], path: Path | None, options: LabelOptions) -
         )
     counts_only = any(labels and isinstance(labels[1], float) for labels in found)
     if options.unlabelled == "empty" or (options.regions and not options.unlabelled):
-        nothing = 0.0 if counts_only else Marks(np.empty((0, 2)), "pixels")
+        nothing = 0.0 if counts_only else Annotations(np.empty((0, 2)), "pixels")
         found = [labels or (Path(), nothing) for labels in found]
     skips = bool(missing) and len(scenes) > FEW_SCENES
     labelled = [
@@ -92,7 +94,7 @@ def load_labels(scenes: list[Scene], path: Path | None, options: LabelOptions) -
     return labelled
 
 
-def load_field_counts(scenes: list[Scene], fields: Fields, column: str) -> list[Labelled]:
+def load_field_counts(scenes: list[Scene], fields: Fields, column: str) -> list[LabelledArea]:
     """One labelled region for each field that has a count and lies wholly on a scene."""
     fields.check_against(scenes)
     values = find_column(fields.stored.attributes, column, fields.path).to_pylist()
@@ -107,7 +109,7 @@ def load_field_counts(scenes: list[Scene], fields: Fields, column: str) -> list[
         for row, shape in zip(rows, scene.shapes_to_pixels(shapes, scene.crs), strict=True):
             region = shape & scene.frame
             if not np.isnan(counts[row]) and region.area > 0.99 * shape.area:
-                labelled.append(Labelled(scene, region, total=float(counts[row])))
+                labelled.append(LabelledArea(scene, region, total=float(counts[row])))
                 used.add(row)
     if not labelled:
         raise InputError(
@@ -156,58 +158,60 @@ class _Finder:
         return found
 
     def _from_file(self, path: Path, scenes: list[Scene]) -> list[Found | None]:
-        marks = read_label_file(path, scenes[0], self.options.layer)
-        if isinstance(marks, ImageCounts):
-            _check_counts(marks.counts, path)
-            counts = dict(zip(marks.images.tolist(), marks.counts.tolist(), strict=True))
-            if len(counts) < len(marks.images):
+        annotations = read_label_file(path, scenes[0], self.options.layer)
+        if isinstance(annotations, ImageCounts):
+            _check_counts(annotations.counts, path)
+            counts = dict(
+                zip(annotations.images.tolist(), annotations.counts.tolist(), strict=True)
+            )
+            if len(counts) < len(annotations.images):
                 raise InputError(f"{path} counts an image more than once. Keep one row for each.")
             return [(path, counts[name]) if name else None for name in pair_names(counts, scenes)]
 
-        marks = self._chosen(marks)
-        if marks.images is not None and marks.listed:
+        annotations = self._chosen(annotations)
+        if annotations.images is not None and annotations.listed:
             rows = defaultdict(list)
-            for row, image in enumerate(marks.images.tolist()):
+            for row, image in enumerate(annotations.images.tolist()):
                 rows[image].append(row)
             return [
-                (path, self.placer.place(marks[np.array(rows[name], int)], scene, path, name))
+                (path, self.placer.place(annotations[np.array(rows[name], int)], scene, path, name))
                 if name
                 else None
-                for name, scene in zip(pair_names(marks.listed, scenes), scenes, strict=True)
+                for name, scene in zip(pair_names(annotations.listed, scenes), scenes, strict=True)
             ]
-        if len(scenes) == 1 and (marks.space != "map" or not len(marks.xy)):
-            return [(path, self.placer.place(marks, scenes[0], path))]
-        if marks.space == "pixels" or (len(scenes) > 1 and not all(s.crs for s in scenes)):
+        if len(scenes) == 1 and (annotations.space != "map" or not len(annotations.xy)):
+            return [(path, self.placer.place(annotations, scenes[0], path))]
+        if annotations.space == "pixels" or (len(scenes) > 1 and not all(s.crs for s in scenes)):
             raise InputError(
                 f"{path} does not say which of the {len(scenes)} images each label is on. Add an "
                 "image column, or pass a folder with a file named after each image."
             )
-        shares = self.placer.spread(replace(marks, space="map"), scenes, path)
+        shares = self.placer.spread(replace(annotations, space="map"), scenes, path)
         return [(path, share) if len(share.xy) else None for share in shares]
 
-    def _chosen(self, marks: Marks) -> Marks:
-        if self.options.crs and marks.space != "pixels":
-            marks = replace(marks, space="map", crs=ground.crs_name(self.options.crs))
+    def _chosen(self, annotations: Annotations) -> Annotations:
+        if self.options.crs and annotations.space != "pixels":
+            annotations = replace(annotations, space="map", crs=crs_name(self.options.crs))
         classes = np.char.lower(
-            np.full(len(marks.xy), "") if marks.classes is None else marks.classes
+            np.full(len(annotations.xy), "") if annotations.classes is None else annotations.classes
         )
         self.classes_seen |= set(classes.tolist()) - {""}
         if not self.options.classes:
-            return marks
-        return marks[np.isin(classes, [name.lower() for name in self.options.classes])]
+            return annotations
+        return annotations[np.isin(classes, [name.lower() for name in self.options.classes])]
 
 
 def _label(
-    scene: Scene, path: Path, labels: Marks | float, options: LabelOptions, skips: bool
-) -> Labelled:
-    if not isinstance(labels, Marks):
-        return Labelled(scene, scene.frame, total=labels)
+    scene: Scene, path: Path, labels: Annotations | float, options: LabelOptions, skips: bool
+) -> LabelledArea:
+    if not isinstance(labels, Annotations):
+        return LabelledArea(scene, scene.frame, total=labels)
     if len(labels.xy) and not scene.crs and path.suffix.lower() not in VECTOR_SUFFIXES:
         _check_upright(scene)
     if is_cowc_mask(path) and not scene.pixel_m:
         scene = replace(scene, pixel_m=(COWC_RESOLUTION_M, COWC_RESOLUTION_M))
     has_sizes = labels.sizes is not None and len(labels.sizes)
-    labelled = Labelled(
+    labelled = LabelledArea(
         scene,
         scene.frame,
         labels.xy,
@@ -225,7 +229,7 @@ def _label(
 
 
 def _check_upright(scene: Scene) -> None:
-    with borrow(scene.source, scene.name, scene.version) as dataset:
+    with open_raster(scene.source, scene.name, scene.version) as dataset:
         orientation = dataset.tags().get("EXIF_Orientation", "1")
     if orientation not in ("0", "1"):
         raise InputError(

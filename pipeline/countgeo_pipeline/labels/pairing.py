@@ -7,9 +7,9 @@ from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from countgeo_pipeline.errors import InputError
+from countgeo_pipeline.imagery.scene import Scene
+from countgeo_pipeline.imagery.sources import IMAGE_SUFFIXES, files_under
 from countgeo_pipeline.labels.formats import COWC_SUFFIX, SUFFIXES
-from countgeo_pipeline.scene import Scene
-from countgeo_pipeline.sources import IMAGE_SUFFIXES, files_under
 
 _METADATA = (".shp.xml", ".tif.xml")
 """ArcGIS leaves these beside every file that it touches."""

@@ -9,8 +9,8 @@ import shapely
 
 from countgeo_pipeline.arrays import Floats
 from countgeo_pipeline.errors import InputError
-from countgeo_pipeline.labels.marks import Marks
-from countgeo_pipeline.scene import Scene
+from countgeo_pipeline.imagery.scene import Scene
+from countgeo_pipeline.labels.annotations import Annotations
 
 _SLACK_PX = 1
 """A dot clicked on the very edge of an image can be stored just outside it."""
@@ -25,43 +25,50 @@ class Placer:
     outside: list[Path] = field(default_factory=list)
     repeated: list[Path] = field(default_factory=list)
 
-    def place(self, marks: Marks, scene: Scene, path: Path, listed_as: str = "") -> Marks:
+    def place(
+        self, annotations: Annotations, scene: Scene, path: Path, listed_as: str = ""
+    ) -> Annotations:
         """Marks that are all meant for this scene."""
-        _check_image_size(marks.drawn_on.get(listed_as), scene, path)
-        if marks.space == "either":
-            marks = _settle(marks, scene, path)
-        check_axes(marks, [scene], path)
-        placed = _in_pixels(marks, scene)
+        _check_image_size(annotations.drawn_on.get(listed_as), scene, path)
+        if annotations.space == "either":
+            annotations = _settle(annotations, scene, path)
+        check_axes(annotations, [scene], path)
+        placed = _in_pixels(annotations, scene)
         inside = scene.contains(placed.xy, _SLACK_PX)
         if len(inside) and inside.mean() < 0.5:
             raise InputError(
                 f"{(~inside).sum()} of the {len(inside)} labels in {path} lie outside "
-                f"{scene.name}, such as ({_example(marks.xy[~inside])}). Check that the files "
-                "belong together, and give the CRS of map coordinates with --labels-crs."
+                f"{scene.name}, such as ({_example(annotations.xy[~inside])}). Check that the "
+                "files belong together, and give the CRS of map coordinates with --labels-crs."
             )
-        _check_not_one_pixel(marks, placed, scene, path)
+        _check_not_one_pixel(annotations, placed, scene, path)
         self.outside += [path] * int((~inside).sum())
         return self._distinct(placed[inside], scene, path)
 
-    def spread(self, marks: Marks, scenes: list[Scene], path: Path) -> list[Marks]:
+    def spread(
+        self, annotations: Annotations, scenes: list[Scene], path: Path
+    ) -> list[Annotations]:
         """Marks in map coordinates: each scene gets those that lie on it."""
-        check_axes(marks, scenes, path)
-        used = np.zeros(len(marks.xy), dtype=bool)
+        check_axes(annotations, scenes, path)
+        used = np.zeros(len(annotations.xy), dtype=bool)
         shares = []
-        tree = shapely.STRtree(shapely.points(marks.xy))
+        tree = shapely.STRtree(shapely.points(annotations.xy))
         for scene in scenes:
-            surroundings = scene.shapes_to_map(np.array([scene.frame.buffer(_SLACK_PX)]), marks.crs)
+            surroundings = scene.shapes_to_map(
+                np.array([scene.frame.buffer(_SLACK_PX)]), annotations.crs
+            )
             near = np.sort(tree.query(surroundings[0]))
-            placed = _in_pixels(marks[near], scene)
-            if len(near) == len(marks.xy):
-                _check_not_one_pixel(marks, placed, scene, path)
+            placed = _in_pixels(annotations[near], scene)
+            if len(near) == len(annotations.xy):
+                _check_not_one_pixel(annotations, placed, scene, path)
             # A dot on the line between two scenes belongs to one of them.
             inside = scene.contains(placed.xy, _SLACK_PX if len(scenes) == 1 else 0)
             used[near[inside]] = True
             shares.append(self._distinct(placed[inside], scene, path))
         if len(used) and not used.any():
             raise InputError(
-                f"No label in {path} lies on any scene: the first is at ({_example(marks.xy)}). "
+                f"No label in {path} lies on any scene: the first is at "
+                f"({_example(annotations.xy)}). "
                 "Check that the files belong together. Give the CRS of map coordinates with "
                 "--labels-crs, or add an image column to pixel coordinates."
             )
@@ -75,30 +82,34 @@ class Placer:
                     "Left out %d labels that are %s, first in %s.", len(paths), fault, paths[0]
                 )
 
-    def _distinct(self, marks: Marks, scene: Scene, path: Path) -> Marks:
-        first = np.sort(np.unique(marks.xy, axis=0, return_index=True)[1])
-        self.repeated += [path] * (len(marks.xy) - len(first))
-        return replace(marks[first], xy=scene.clamp(marks.xy[first]))
+    def _distinct(self, annotations: Annotations, scene: Scene, path: Path) -> Annotations:
+        first = np.sort(np.unique(annotations.xy, axis=0, return_index=True)[1])
+        self.repeated += [path] * (len(annotations.xy) - len(first))
+        return replace(annotations[first], xy=scene.clamp(annotations.xy[first]))
 
 
-def check_axes(marks: Marks, scenes: list[Scene], path: Path) -> None:
+def check_axes(annotations: Annotations, scenes: list[Scene], path: Path) -> None:
     """Refuse marks that miss the scenes as they stand, and fit with x and y exchanged."""
-    if not len(marks.xy):
+    if not len(annotations.xy):
         return
-    fit = _fit(marks, scenes)
-    if fit < 0.95 and _fit(replace(marks, xy=marks.xy[:, ::-1]), scenes) > max(0.99, fit):
+    fit = _fit(annotations, scenes)
+    if fit < 0.95 and _fit(replace(annotations, xy=annotations.xy[:, ::-1]), scenes) > max(
+        0.99, fit
+    ):
         raise InputError(
             f"{path} seems to have x and y swapped: {1 - fit:.0%} of its labels miss the imagery "
             "as they stand, and they fit when exchanged. Exchange the two columns."
         )
 
 
-def _check_not_one_pixel(marks: Marks, placed: Marks, scene: Scene, path: Path) -> None:
+def _check_not_one_pixel(
+    annotations: Annotations, placed: Annotations, scene: Scene, path: Path
+) -> None:
     if len(placed.xy) > 2 and 0 < np.ptp(placed.xy, axis=0).max() <= 1:
         raise InputError(
             f"All the labels in {path} fall on one pixel of {scene.name}, such as "
-            f"({_example(marks.xy)}). Give pixels, not fractions of the image. Degrees need a "
-            "georeferenced image and, in a table, columns named lon and lat."
+            f"({_example(annotations.xy)}). Give pixels, not fractions of the image. Degrees need "
+            "a georeferenced image and, in a table, columns named lon and lat."
         )
 
 
@@ -111,17 +122,17 @@ def _check_image_size(stated: tuple[float, ...] | None, scene: Scene, path: Path
         )
 
 
-def _fit(marks: Marks, scenes: list[Scene]) -> float:
+def _fit(annotations: Annotations, scenes: list[Scene]) -> float:
     """The share of the marks, or of a thousand of them, that lies on some scene."""
-    sample = marks[np.arange(0, len(marks.xy), len(marks.xy) // 1000 + 1)]
+    sample = annotations[np.arange(0, len(annotations.xy), len(annotations.xy) // 1000 + 1)]
     inside = [scene.contains(_in_pixels(sample, scene).xy, _SLACK_PX) for scene in scenes]
     return float(np.any(inside, axis=0).mean())
 
 
-def _settle(marks: Marks, scene: Scene, path: Path) -> Marks:
+def _settle(annotations: Annotations, scene: Scene, path: Path) -> Annotations:
     """Columns named x and y can hold pixels or map coordinates. Take whichever is on the scene."""
-    as_pixels, on_map = replace(marks, space="pixels"), replace(marks, space="map")
-    if not len(marks.xy):
+    as_pixels, on_map = replace(annotations, space="pixels"), replace(annotations, space="map")
+    if not len(annotations.xy):
         return as_pixels
     in_pixels, in_map = (_fit(option, [scene]) for option in (as_pixels, on_map))
     if min(in_pixels, in_map) > 0.5:
@@ -129,19 +140,19 @@ def _settle(marks: Marks, scene: Scene, path: Path) -> Marks:
             f"The x and y in {path} fit {scene.name} both as pixels and as map coordinates. Name "
             "the columns col and row, or easting and northing."
         )
-    swapped_on_map = _fit(replace(on_map, xy=marks.xy[:, ::-1]), [scene])
+    swapped_on_map = _fit(replace(on_map, xy=annotations.xy[:, ::-1]), [scene])
     return on_map if max(in_map, swapped_on_map) > in_pixels else as_pixels
 
 
-def _in_pixels(marks: Marks, scene: Scene) -> Marks:
-    if marks.space == "pixels":
-        return marks
-    xy, sizes = scene.to_pixels(marks.xy, marks.crs), None
-    if marks.sizes is not None:
-        corner = scene.to_pixels(marks.xy + marks.sizes[:, None], marks.crs)
+def _in_pixels(annotations: Annotations, scene: Scene) -> Annotations:
+    if annotations.space == "pixels":
+        return annotations
+    xy, sizes = scene.to_pixels(annotations.xy, annotations.crs), None
+    if annotations.sizes is not None:
+        corner = scene.to_pixels(annotations.xy + annotations.sizes[:, None], annotations.crs)
         with np.errstate(invalid="ignore"):
             sizes = np.hypot(*(corner - xy).T) / np.sqrt(2)
-    return replace(marks, xy=xy, sizes=sizes, space="pixels")
+    return replace(annotations, xy=xy, sizes=sizes, space="pixels")
 
 
 def _example(xy: Floats) -> str:

@@ -10,10 +10,10 @@ import shapely
 
 from countgeo_pipeline.arrays import Floats, Mask
 from countgeo_pipeline.errors import InputError
-from countgeo_pipeline.mosaics import Mosaic
+from countgeo_pipeline.imagery.scene import Scene
 from countgeo_pipeline.output.files import replacing
 from countgeo_pipeline.output.geopackage import GEOMETRY, Layer, write_layer
-from countgeo_pipeline.scene import Scene
+from countgeo_pipeline.tiling.mosaics import Mosaic
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from countgeo_pipeline.canvas import paint
-from countgeo_pipeline.grid import Box, Grid, Scale
+from countgeo_pipeline.geometry.box import Box
+from countgeo_pipeline.imagery.grid import Grid, Scale
+from countgeo_pipeline.imagery.window import read_mosaic
+from countgeo_pipeline.labels.area import LabelledArea
 from countgeo_pipeline.labels.completeness import neighbour_distances
-from countgeo_pipeline.labels.labelled import Labelled
 
 _SAMPLE_SCENES = 24
 _SAMPLE_DOTS = 480
@@ -28,7 +29,7 @@ class Sizes:
     """The median distance from an object to its nearest neighbour."""
 
 
-def measure_sizes(labelled: Sequence[Labelled], scale: Scale) -> Sizes:
+def measure_sizes(labelled: Sequence[LabelledArea], scale: Scale) -> Sizes:
     occupied = [item for item in labelled if item.count]
     per_px = [math.sqrt(math.prod(scale.pixels_of(item.scene))) for item in occupied]
     pairs = list(zip(occupied, per_px, strict=True))
@@ -46,7 +47,7 @@ def measure_sizes(labelled: Sequence[Labelled], scale: Scale) -> Sizes:
     return Sizes(min(apparent_px, spacing_px) * _BOX_PER_APPARENT, spacing_px)
 
 
-def _apparent_size(labelled: list[Labelled], scale: Scale, spacing_px: float) -> float:
+def _apparent_size(labelled: list[LabelledArea], scale: Scale, spacing_px: float) -> float:
     """Stack the pictures around the dots: an object ends where they stop agreeing with each other.
 
     Near the dot, the stack's mean differs from the ground's, or, for objects of many colours, its
@@ -70,7 +71,7 @@ def _apparent_size(labelled: list[Labelled], scale: Scale, spacing_px: float) ->
     return size_px
 
 
-def _pictures(labelled: list[Labelled], scale: Scale) -> np.ma.MaskedArray:
+def _pictures(labelled: list[LabelledArea], scale: Scale) -> np.ma.MaskedArray:
     """(dots, bands, side, side), each scene's brought to a mean of 0 and a spread of 1."""
     chosen = labelled[:: math.ceil(len(labelled) / _SAMPLE_SCENES)]
     stacks = []
@@ -80,8 +81,8 @@ def _pictures(labelled: list[Labelled], scale: Scale) -> np.ma.MaskedArray:
         dots = dots[:: math.ceil(len(dots) * len(chosen) / _SAMPLE_DOTS)]
         centres = np.floor(grid.from_scene(dots, item.scene)).astype(int).tolist()
         boxes = [Box(col, row, col + 1, row + 1).grown(_RINGS) for col, row in centres]
-        canvases = [paint([item.scene], grid, box) for box in boxes]
-        stack = np.ma.masked_invalid([np.where(c.valid, c.pixels, np.nan) for c in canvases])
+        windows = [read_mosaic([item.scene], grid, box) for box in boxes]
+        stack = np.ma.masked_invalid([np.where(c.valid, c.pixels, np.nan) for c in windows])
         stack -= stack.mean((0, 2, 3), keepdims=True)
         stacks.append(stack / (stack.std((0, 2, 3), keepdims=True) + 1e-9))
     return np.ma.MaskedArray(np.ma.concatenate(stacks))

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from countgeo_pipeline.errors import InputError
-from countgeo_pipeline.ground import LON_LAT
-from countgeo_pipeline.labels.marks import ImageCounts, Marks, Space
-from countgeo_pipeline.tables import Table, bare_name, find_table, read_text
+from countgeo_pipeline.fields.tables import Table, bare_name, find_table, read_text
+from countgeo_pipeline.geometry.crs import LON_LAT
+from countgeo_pipeline.labels.annotations import Annotations, ImageCounts, Space
 
 _LAYOUTS: dict[tuple[str, ...], Space] = {
     ("col", "row"): "pixels",
@@ -28,10 +28,10 @@ _SYNONYMS = {
 _NAMES = {synonym: name for name, synonyms in _SYNONYMS.items() for synonym in synonyms}
 
 
-def read_table(path: Path) -> Marks | ImageCounts:
+def read_table(path: Path) -> Annotations | ImageCounts:
     text = read_text(path)
     if not text.strip():
-        return Marks(np.empty((0, 2)), "pixels")
+        return Annotations(np.empty((0, 2)), "pixels")
     table = _find_table(path, text)
     layout = _layout(table.header)
     _check_one_meaning(table, layout)
@@ -46,10 +46,12 @@ def read_table(path: Path) -> Marks | ImageCounts:
         raise table.fault(int(partial.argmax()), "a coordinate is missing. Fill it in")
 
     space = _LAYOUTS[layout]
-    marks = Marks.of_boxes(values, space) if len(layout) == 4 else Marks(values, space)
+    annotations = (
+        Annotations.of_boxes(values, space) if len(layout) == 4 else Annotations(values, space)
+    )
     # A row with an image and no coordinates says that the image is empty.
     return replace(
-        marks,
+        annotations,
         crs=LON_LAT if layout == ("lon", "lat") else None,
         classes=table.texts("class"),
         images=images,

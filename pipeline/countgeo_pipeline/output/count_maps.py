@@ -11,12 +11,13 @@ import pyarrow as pa
 import shapely
 from affine import Affine
 
-from countgeo_pipeline.countmap import CountMap
-from countgeo_pipeline.grid import Box, Grid
-from countgeo_pipeline.looks import FIGURES, PATCH_PX
+from countgeo_pipeline.geometry.box import Box
+from countgeo_pipeline.imagery.grid import Grid
 from countgeo_pipeline.output.geopackage import Layer
-from countgeo_pipeline.plan import Tile
-from countgeo_pipeline.tally import Tally
+from countgeo_pipeline.statistics.appearance import FEATURES, PATCH_PX
+from countgeo_pipeline.tiling.count_map import CountMap
+from countgeo_pipeline.tiling.plan import Tile
+from countgeo_pipeline.tiling.result import TileResult
 
 CELL_PX = 8
 BATCH_TILES = 16
@@ -28,18 +29,18 @@ _SCHEMA = pa.schema(
 )
 
 
-class TilePlace(NamedTuple):
+class TilePosition(NamedTuple):
     mosaic: str
     grid: Grid
     box: Box
 
     @classmethod
-    def decode(cls, row: dict[str, Any]) -> "TilePlace":
+    def decode(cls, row: dict[str, Any]) -> "TilePosition":
         grid = Grid(row["crs"], Affine(*json.loads(row["transform"])))
         return cls(row["mosaic"], grid, Box(*(row[side] for side in Box._fields)))
 
 
-def count_map_layer(results: Iterable[tuple[Tile, Tally]]) -> Layer:
+def count_map_layer(results: Iterable[tuple[Tile, TileResult]]) -> Layer:
     def batches() -> Iterator[pa.Table]:
         yield _SCHEMA.empty_table()
         rows = (_encode(*result) for result in results)
@@ -49,16 +50,16 @@ def count_map_layer(results: Iterable[tuple[Tile, Tally]]) -> Layer:
     return Layer("count_map", batches())
 
 
-def _encode(tile: Tile, tally: Tally) -> list[object]:
+def _encode(tile: Tile, result: TileResult) -> list[object]:
     return [
         tile.mosaic,
         tile.grid.crs,
         json.dumps(tile.grid.transform[:6]),
-        *tally.box.tolist(),
-        tally.cells.astype("<f2").tobytes(),  # Too noisy to be worth compressing.
-        tally.covered.tobytes(),
-        tally.looks.astype("<f2").tobytes(),
-        tally.imaged.tobytes() or None,
+        *result.box.tolist(),
+        result.cells.astype("<f2").tobytes(),  # Too noisy to be worth compressing.
+        result.covered.tobytes(),
+        result.looks.astype("<f2").tobytes(),
+        result.imaged.tobytes() or None,
     ]
 
 
@@ -69,6 +70,6 @@ def decode_count_map(row: dict[str, Any], box: Box) -> CountMap:
         box=box,
         cells=np.frombuffer(row["cells"], "<f2").reshape(-1, cols // CELL_PX).astype(np.float32),
         kept=np.unpackbits(bits).reshape(rows, cols).view(bool),
-        looks=np.frombuffer(row["looks"], "<f2").reshape(FIGURES, -1, cols // PATCH_PX),
+        looks=np.frombuffer(row["looks"], "<f2").reshape(FEATURES, -1, cols // PATCH_PX),
         imaged=shapely.from_wkb(row["imaged"]),
     )

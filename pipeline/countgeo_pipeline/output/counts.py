@@ -8,14 +8,14 @@ import pyarrow as pa
 import shapely
 
 from countgeo_pipeline.arrays import Floats, Ints, Shapes
-from countgeo_pipeline.countmap import SUMS
 from countgeo_pipeline.errors import InputError
-from countgeo_pipeline.fields import Fields
+from countgeo_pipeline.fields.fields import Fields
 from countgeo_pipeline.output.geopackage import GEOMETRY, Layer
-from countgeo_pipeline.output.measures import Rules
-from countgeo_pipeline.plan import Tile
-from countgeo_pipeline.survey import Survey
-from countgeo_pipeline.tally import Tally
+from countgeo_pipeline.output.measures import CountRules
+from countgeo_pipeline.tiling.count_map import SUMS
+from countgeo_pipeline.tiling.plan import Tile
+from countgeo_pipeline.tiling.result import TileResult
+from countgeo_pipeline.tiling.survey import Survey
 
 MAX_ROWS = 10_000_000
 _BATCH_ROWS = 10_000
@@ -31,7 +31,7 @@ def check_row_limit(fields: int, groups: int) -> None:
         )
 
 
-def counts_for(survey: Survey, rules: Rules) -> "FieldCounts | SceneCounts":
+def counts_for(survey: Survey, rules: CountRules) -> "FieldCounts | SceneCounts":
     if not survey.fields:
         return SceneCounts(survey, rules)
     return FieldCounts(
@@ -40,15 +40,15 @@ def counts_for(survey: Survey, rules: Rules) -> "FieldCounts | SceneCounts":
 
 
 class SceneCounts:
-    def __init__(self, survey: Survey, rules: Rules) -> None:
+    def __init__(self, survey: Survey, rules: CountRules) -> None:
         self._survey, self._rules = survey, rules
         self._rows = {name: index for index, name in enumerate(survey.names)}
         self._sums, self._points = np.zeros((SUMS, len(self._rows))), np.zeros(len(self._rows))
 
-    def add(self, tile: Tile, tally: Tally) -> None:
-        rows = [self._rows[tile.scenes[index].name] for index in tally.rows]
-        self._sums[:, rows] += tally.sums
-        self._points[rows] += tally.point_counts
+    def add(self, tile: Tile, result: TileResult) -> None:
+        rows = [self._rows[tile.scenes[index].name] for index in result.rows]
+        self._sums[:, rows] += result.sums
+        self._points[rows] += result.point_counts
 
     def layer(self) -> Layer:
         survey = self._survey
@@ -65,7 +65,12 @@ class FieldCounts:
     """A row for each field in each mosaic. `column` is the one that names the mosaics, if any."""
 
     def __init__(
-        self, fields: Fields, column: str | None, groups: list[str], areas_m2: Floats, rules: Rules
+        self,
+        fields: Fields,
+        column: str | None,
+        groups: list[str],
+        areas_m2: Floats,
+        rules: CountRules,
     ) -> None:
         check_row_limit(len(fields), len(groups))
         self.fields, self._column, self._areas_m2, self._rules = fields, column, areas_m2, rules
@@ -73,9 +78,9 @@ class FieldCounts:
         self._sums = np.zeros((SUMS, len(fields), len(groups)))
         self._points = np.zeros((len(fields), len(groups)))
 
-    def add(self, tile: Tile, tally: Tally) -> None:
-        self.add_sums(tile.mosaic, tally.rows, tally.sums)
-        self.add_points(tile.mosaic, tally.rows, tally.point_counts)
+    def add(self, tile: Tile, result: TileResult) -> None:
+        self.add_sums(tile.mosaic, result.rows, result.sums)
+        self.add_points(tile.mosaic, result.rows, result.point_counts)
 
     def add_sums(self, mosaic: str, rows: Ints, sums: Floats) -> None:
         self._sums[:, rows, self._groups[mosaic]] += sums

@@ -17,12 +17,14 @@ from rasterio.io import DatasetWriter
 from rasterio.session import DummySession
 from rasterio.windows import Window
 
-from countgeo_pipeline import ground
 from countgeo_pipeline.arrays import Floats
-from countgeo_pipeline.countmap import CountMap, shares_kept
-from countgeo_pipeline.datasets import CACHE_BYTES
-from countgeo_pipeline.grid import Box, Grid
-from countgeo_pipeline.output.count_maps import CELL_PX, TilePlace
+from countgeo_pipeline.geometry.box import Box
+from countgeo_pipeline.geometry.crs import reproject
+from countgeo_pipeline.geometry.shapes import transform_xy
+from countgeo_pipeline.imagery.grid import Grid
+from countgeo_pipeline.imagery.handles import CACHE_BYTES
+from countgeo_pipeline.output.count_maps import CELL_PX, TilePosition
+from countgeo_pipeline.tiling.count_map import CountMap, valid_fractions
 
 _MOSTLY_EMPTY_CELLS = 2**28
 """Overviews take time for empty ground too. With more than this between scenes, none are made."""
@@ -30,7 +32,7 @@ _BOTH = {"SPARSE_OK": "TRUE", "BIGTIFF": "IF_SAFER"}
 
 
 def write_density(
-    places: list[TilePlace], tiles: Iterable[tuple[TilePlace, CountMap]], path: Path
+    places: list[TilePosition], tiles: Iterable[tuple[TilePosition, CountMap]], path: Path
 ) -> None:
     """One mosaic's objects per cell, on the grid of its first scene."""
     target = places[0].grid
@@ -62,18 +64,18 @@ def write_density(
 
 
 def _to_cells(pixels: Floats, grid: Grid, target: Grid) -> Floats:
-    on_map = ground.reproject(ground.apply(grid.transform, pixels), grid.crs, target.crs)
-    return ground.apply(~target.transform, on_map) / CELL_PX
+    on_map = reproject(transform_xy(grid.transform, pixels), grid.crs, target.crs)
+    return transform_xy(~target.transform, on_map) / CELL_PX
 
 
-def _extent(place: TilePlace, target: Grid) -> Box:
+def _extent(place: TilePosition, target: Grid) -> Box:
     corners = _to_cells(np.array(place.box.outline.exterior.coords), place.grid, target)
     return Box.around(*corners.min(axis=0), *corners.max(axis=0)).grown(int(place.grid != target))
 
 
-def _on_target(place: TilePlace, count_map: CountMap, target: Grid) -> tuple[Box, Floats]:
+def _on_target(place: TilePosition, count_map: CountMap, target: Grid) -> tuple[Box, Floats]:
     """A tile's counts in the target's cells, with NaN where it has none."""
-    box, shares = _extent(place, target), shares_kept(count_map.kept, CELL_PX)
+    box, shares = _extent(place, target), valid_fractions(count_map.kept, CELL_PX)
     counts = count_map.cells * shares
     if place.grid == target:
         return box, np.where(shares > 0, counts, np.nan)

@@ -10,9 +10,8 @@ from functools import partial
 from itertools import groupby
 from pathlib import Path
 
-from countgeo_pipeline.countmap import CountMap
 from countgeo_pipeline.errors import InputError
-from countgeo_pipeline.output.count_maps import TilePlace
+from countgeo_pipeline.output.count_maps import TilePosition
 from countgeo_pipeline.output.density import write_density
 from countgeo_pipeline.output.files import (
     check_destination,
@@ -23,8 +22,9 @@ from countgeo_pipeline.output.files import (
     replacing,
 )
 from countgeo_pipeline.output.journal import EXPORTS, Journal
-from countgeo_pipeline.output.reading import Output
+from countgeo_pipeline.output.reader import Output
 from countgeo_pipeline.output.table_files import write_csv, write_parquet
+from countgeo_pipeline.tiling.count_map import CountMap
 
 _SUFFIXES = {"csv": (".csv",), "parquet": (".parquet", ".geoparquet"), "density": (".tif", ".tiff")}
 _LABEL = r"[\w-]"
@@ -109,7 +109,7 @@ def _density_files(source: Output, path: Path) -> Iterator[tuple[Path, Callable[
         return
     mosaics = groupby(source.count_maps(), key=lambda tile: tile[0].mosaic)
 
-    def tiles(mosaic: str) -> Iterator[tuple[TilePlace, CountMap]]:
+    def tiles(mosaic: str) -> Iterator[tuple[TilePosition, CountMap]]:
         yield from next(its for name, its in mosaics if name == mosaic)
 
     for mosaic, label in zip(places, _labels(list(places)), strict=True):

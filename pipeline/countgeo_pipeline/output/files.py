@@ -12,7 +12,7 @@ from datetime import datetime
 from pathlib import Path
 
 from countgeo_pipeline.errors import InputError
-from countgeo_pipeline.remote import shown
+from countgeo_pipeline.imagery.remote import display_name
 
 log = logging.getLogger("countgeo")
 
@@ -22,7 +22,7 @@ def as_url(path: Path) -> str | None:
     text = path.as_posix()
     if not re.match(r"/vsi|\w\w+:/", text):
         return None
-    return shown(re.sub(r"(?<=\w\w):/", "://", text, count=1))
+    return display_name(re.sub(r"(?<=\w\w):/", "://", text, count=1))
 
 
 def check_destination(

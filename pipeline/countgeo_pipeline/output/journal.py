@@ -22,8 +22,8 @@ from safetensors.numpy import load, save
 
 from countgeo_pipeline.errors import InputError
 from countgeo_pipeline.output.files import explaining, remove_drafts, replacing
-from countgeo_pipeline.plan import Tile
-from countgeo_pipeline.tally import Tally
+from countgeo_pipeline.tiling.plan import Tile
+from countgeo_pipeline.tiling.result import TileResult
 
 _HEADER = struct.Struct("<16sQI")
 """A record's key, and the length and checksum of what follows."""
@@ -45,11 +45,11 @@ def tile_key(tile: Tile, settings: str) -> bytes:
     return hashlib.sha256(repr(identity).encode()).digest()[:16]
 
 
-def pack(tally: Tally | None) -> bytes:
+def pack(result: TileResult | None) -> bytes:
     """A tally as bytes. A tile with nothing to count takes none."""
-    if tally is None:
+    if result is None:
         return b""
-    return save({f.name: np.ascontiguousarray(getattr(tally, f.name)) for f in fields(tally)})
+    return save({f.name: np.ascontiguousarray(getattr(result, f.name)) for f in fields(result)})
 
 
 class Journal:
@@ -76,10 +76,10 @@ class Journal:
                 os.fsync(self._file.fileno())
                 self._synced = time.monotonic()
 
-    def read(self, key: bytes) -> Tally | None:
+    def read(self, key: bytes) -> TileResult | None:
         start, length = self._places[key]
         self._file.seek(start)
-        return Tally(**load(self._file.read(length))) if length else None
+        return TileResult(**load(self._file.read(length))) if length else None
 
     def mark_published(self, keys: Collection[bytes]) -> None:
         """The output now holds these tiles. The others are dropped once they are the most."""

@@ -9,12 +9,12 @@ import shapely
 
 from countgeo_pipeline.arrays import Floats, Ints
 from countgeo_pipeline.output.geopackage import GEOMETRY, Layer
-from countgeo_pipeline.output.places import places_of
-from countgeo_pipeline.plan import Tile
-from countgeo_pipeline.survey import Survey
-from countgeo_pipeline.tally import NO_FIELD, Tally
+from countgeo_pipeline.output.scene_paths import scene_paths
+from countgeo_pipeline.tiling.plan import Tile
+from countgeo_pipeline.tiling.result import NO_FIELD, TileResult
+from countgeo_pipeline.tiling.survey import Survey
 
-Results = Iterable[tuple[Tile, Tally]]
+Results = Iterable[tuple[Tile, TileResult]]
 
 _POINT_WKB = np.dtype([("little_endian", "u1"), ("type", "<u4"), ("xy", "<f8", 2)])
 
@@ -29,17 +29,17 @@ def points_layer(survey: Survey, results: Results) -> Layer:
         + [("field_id", ids.type), (GEOMETRY, pa.binary())]
     )
 
-    def batch(tile: Tile, tally: Tally) -> pa.Table:
-        xy = np.empty_like(tally.pixels)
-        for index in np.unique(tally.scenes):
-            its = tally.scenes == index
-            xy[its] = tile.scenes[index].to_map(tally.pixels[its], survey.crs)
-        rows = tally.first_rows if survey.fields else np.full(len(xy), NO_FIELD)
+    def batch(tile: Tile, result: TileResult) -> pa.Table:
+        xy = np.empty_like(result.pixels)
+        for index in np.unique(result.scenes):
+            its = result.scenes == index
+            xy[its] = tile.scenes[index].to_map(result.pixels[its], survey.crs)
+        rows = result.first_rows if survey.fields else np.full(len(xy), NO_FIELD)
         columns = [
-            pa.array([scene.name for scene in tile.scenes]).take(tally.scenes),
+            pa.array([scene.name for scene in tile.scenes]).take(result.scenes),
             *[pa.repeat(tile.mosaic, len(xy))] * grouped,
-            *tally.pixels.T,
-            tally.scores.astype(np.float64).round(4),
+            *result.pixels.T,
+            result.scores.astype(np.float64).round(4),
             field_ids(ids, rows),
             points_wkb(xy),
         ]
@@ -47,7 +47,7 @@ def points_layer(survey: Survey, results: Results) -> Layer:
 
     def batches() -> Iterator[pa.Table]:
         yield schema.empty_table()
-        yield from (batch(tile, tally) for tile, tally in results if len(tally.scores))
+        yield from (batch(tile, result) for tile, result in results if len(result.scores))
 
     return Layer("points", batches(), "Point", survey.crs)
 
@@ -64,7 +64,7 @@ def field_ids(ids: pa.Array, rows: Ints) -> pa.Array:
 
 
 def scenes_layer(survey: Survey, seconds: Mapping[str, float], out: Path) -> Layer:
-    names, places = survey.names, places_of(survey.names, out)
+    names, places = survey.names, scene_paths(survey.names, out)
     table = pa.table(
         {
             "scene": names,

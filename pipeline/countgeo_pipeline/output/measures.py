@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from countgeo_pipeline.arrays import Floats
-from countgeo_pipeline.countmap import AREA_PX, COVERAGE, GSP, LOOK
-from countgeo_pipeline.looks import UsualLook
-from countgeo_pipeline.margins import Margin
-from countgeo_pipeline.output.flags import disagreeing, flags
+from countgeo_pipeline.statistics.appearance import AppearanceRange
+from countgeo_pipeline.statistics.flags import disagreeing, flags
+from countgeo_pipeline.statistics.intervals import ErrorMargin
+from countgeo_pipeline.tiling.count_map import APPEARANCE, AREA_PX, COVERAGE, GSP
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Blend:
     gsp: bool
     pet: bool
     gsp_weight: float
-    margin: Margin | None = None
+    margin: ErrorMargin | None = None
 
     @property
     def weight(self) -> float:
@@ -34,11 +34,11 @@ class Blend:
 
 
 @dataclass(frozen=True)
-class Rules:
+class CountRules:
     """All that the columns take from the model. An output keeps them, so a recount needs none."""
 
     blend: Blend
-    usual_look: UsualLook | None
+    usual_look: AppearanceRange | None
 
     def measures(self, sums: Floats, points: Floats, areas_m2: Floats) -> dict[str, pa.Array]:
         blend, covered = self.blend, sums[COVERAGE]
@@ -49,7 +49,9 @@ class Rules:
         count = blend.count(gsp, points)
         low, high = blend.margin.interval(count, sums[AREA_PX]) if blend.margin else (count, count)
         disagree = disagreeing(gsp, points) & blend.gsp & blend.pet
-        unlike = self.usual_look.excludes(sums[LOOK]) if self.usual_look else np.zeros_like(unseen)
+        unlike = (
+            self.usual_look.excludes(sums[APPEARANCE]) if self.usual_look else np.zeros_like(unseen)
+        )
         with np.errstate(divide="ignore", invalid="ignore"):
             per_m2 = count / (areas_m2 * coverage)
         return {

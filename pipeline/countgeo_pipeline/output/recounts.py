@@ -8,18 +8,19 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
-from countgeo_pipeline import ground
 from countgeo_pipeline.arrays import Floats, Ints
-from countgeo_pipeline.fields import Fields
-from countgeo_pipeline.grid import Grid
+from countgeo_pipeline.fields.fields import Fields
+from countgeo_pipeline.geometry.crs import areas_m2, reproject, reproject_shapes
+from countgeo_pipeline.geometry.shapes import transform_shapes
+from countgeo_pipeline.geometry.zonal import NUDGE_PX, points_in
+from countgeo_pipeline.imagery.grid import Grid
 from countgeo_pipeline.output.count_maps import BATCH_TILES
 from countgeo_pipeline.output.counts import FieldCounts
 from countgeo_pipeline.output.geopackage import GEOMETRY, Layer
 from countgeo_pipeline.output.layers import field_ids, points_wkb
-from countgeo_pipeline.output.places import moved
-from countgeo_pipeline.output.reading import Output, Points
-from countgeo_pipeline.tally import first_rows
-from countgeo_pipeline.zonal import NUDGE_PX, points_in
+from countgeo_pipeline.output.reader import Output, Points
+from countgeo_pipeline.output.scene_paths import moved
+from countgeo_pipeline.tiling.result import first_rows
 
 
 def placed_on(source: Output, fields: Fields) -> Fields:
@@ -37,10 +38,10 @@ def recounted_layers(source: Output, fields: Fields, out: Path) -> list[Layer]:
     grids: dict[str, Grid] = {}
     for (mosaic, grid, box), count_map in source.count_maps():
         grids.setdefault(mosaic, grid)
-        outline = ground.apply_to_shapes(grid.transform, np.array([box.outline]))[0]
+        outline = transform_shapes(grid.transform, np.array([box.outline]))[0]
         rows, shapes = fields.near(outline, grid.crs)
         if len(rows):
-            shapes = ground.apply_to_shapes(~grid.transform, shapes)
+            shapes = transform_shapes(~grid.transform, shapes)
             counts.add_sums(mosaic, rows, count_map.sums(shapes, shapely.area(shapes)))
     holders = [_place_points(source, points, grids, counts) for points in source.points()]
     return [
@@ -53,7 +54,7 @@ def recounted_layers(source: Output, fields: Fields, out: Path) -> list[Layer]:
 
 def _areas_m2(source: Output, fields: Fields) -> Floats:
     if fields.crs:
-        return ground.areas_m2(fields.shapes, fields.crs)
+        return areas_m2(fields.shapes, fields.crs)
     return np.asarray(shapely.area(fields.shapes) * float(source.settings["unit_area_m2"] or "nan"))
 
 
@@ -66,7 +67,7 @@ def _place_points(
         mosaic, its = source.groups[index], np.flatnonzero(points.mosaics == index)
         if grid := grids.get(mosaic):
             nudge = np.reshape(grid.transform[:6], (2, 3))[:, :2] @ NUDGE_PX
-            xy = ground.reproject(points.xy[its], source.crs, grid.crs) + nudge
+            xy = reproject(points.xy[its], source.crs, grid.crs) + nudge
             around = shapely.box(*xy.min(axis=0) - 1e-9, *xy.max(axis=0) + 1e-9)
             rows, shapes = counts.fields.near(around, grid.crs)
             point, shape = points_in(shapes, xy)
@@ -81,14 +82,14 @@ def _points(source: Output, fields: Fields, holders: list[Ints]) -> Iterator[pa.
             points.table,
             {
                 "field_id": field_ids(fields.ids, rows),
-                GEOMETRY: points_wkb(ground.reproject(points.xy, source.crs, fields.crs)),
+                GEOMETRY: points_wkb(reproject(points.xy, source.crs, fields.crs)),
             },
         )
 
 
 def _scenes(source: Output, crs: str | None, out: Path) -> pa.Table:
     footprints, opened = source.footprints.copy(), shapely.is_geometry(source.footprints)
-    footprints[opened] = ground.reproject_shapes(footprints[opened], source.crs, crs)
+    footprints[opened] = reproject_shapes(footprints[opened], source.crs, crs)
     places = [moved(place, source.path, out) for place in source.places]
     return _with(
         source.scenes,

@@ -11,7 +11,7 @@ from pyarrow import csv, parquet
 from pyproj import CRS
 
 from countgeo_pipeline.output.geopackage import GEOMETRY, unused_name
-from countgeo_pipeline.output.reading import Output
+from countgeo_pipeline.output.reader import Output
 
 # A spreadsheet that expects semicolons starts a cell after each, and a row after each line break,
 # whatever the quotes.

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import msgspec
 
-from countgeo_pipeline.margins import LEVEL
 from countgeo_pipeline.output.count_maps import count_map_layer
 from countgeo_pipeline.output.counts import counts_for
+from countgeo_pipeline.output.extending import LAYERS, Previous, check_closed
 from countgeo_pipeline.output.files import explaining, file_state, keep_dated_copy, replacing
 from countgeo_pipeline.output.geopackage import (
     FORMAT_VERSION,
@@ -26,10 +26,10 @@ from countgeo_pipeline.output.geopackage import (
     write_layer,
 )
 from countgeo_pipeline.output.layers import Results, points_layer, run_layer, scenes_layer
-from countgeo_pipeline.output.measures import Rules
-from countgeo_pipeline.output.previous import LAYERS, Previous, check_closed
+from countgeo_pipeline.output.measures import CountRules
 from countgeo_pipeline.output.styles import write_styles
-from countgeo_pipeline.survey import Survey
+from countgeo_pipeline.statistics.intervals import LEVEL
+from countgeo_pipeline.tiling.survey import Survey
 
 PASSES = 3
 """How often the results are read: for `counts`, for `points` and for `count_map`."""
@@ -57,17 +57,17 @@ def write_output(
     out: Path,
     survey: Survey,
     results: Callable[[], Results],
-    rules: Rules,
+    rules: CountRules,
     settings: Mapping[str, str],
 ) -> Totals:
     """`results` is read once for each layer, so that no more than a tile is held at a time."""
     counts = counts_for(survey, rules)
     seconds: dict[str, float] = defaultdict(float)
-    for tile, tally in results():
-        counts.add(tile, tally)
+    for tile, result in results():
+        counts.add(tile, result)
         own = list(compress(tile.scenes, tile.counted))
         for scene in own:
-            seconds[scene.name] += tally.seconds.item() / len(own)
+            seconds[scene.name] += result.seconds.item() / len(own)
     layers = [
         counts.layer(),
         points_layer(survey, results()),
@@ -87,7 +87,7 @@ def write_output(
 def publish(
     out: Path,
     layers: list[Layer],
-    rules: Rules,
+    rules: CountRules,
     settings: Mapping[str, str],
     failed: Iterable[str] = (),
     template: Path | None = None,
@@ -128,7 +128,7 @@ def publish(
     return totals
 
 
-def _totals(path: Path, rows: dict[str, int], rules: Rules) -> Totals:
+def _totals(path: Path, rows: dict[str, int], rules: CountRules) -> Totals:
     [(count, covered, flagged)] = query(
         path, 'SELECT total("count"), count("count"), count("count" || flag) FROM counts'
     )

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from countgeo_pipeline import ground
 from countgeo_pipeline.arrays import Floats
 from countgeo_pipeline.errors import InputError
-from countgeo_pipeline.labels.marks import Marks
+from countgeo_pipeline.fields.vectors import read_vectors
+from countgeo_pipeline.geometry.crs import LON_LAT, crs_around, crs_name, is_on_earth, reproject
+from countgeo_pipeline.imagery.remote import display_name
+from countgeo_pipeline.labels.annotations import Annotations
 from countgeo_pipeline.labels.table import read_table
-from countgeo_pipeline.remote import shown
-from countgeo_pipeline.vectors import read_vectors
 
 GivenCorners = str | Path | Sequence[Sequence[float]]
 
@@ -37,8 +37,8 @@ class Corners:
 
     def sides(self) -> tuple[float, float]:
         """The mean length along the rows and across them: in metres, or with no CRS in pixels."""
-        flat = self.crs and ground.crs_around(self.crs, *self.xy[0])
-        xy = ground.reproject(self.xy, self.crs, flat)
+        flat = self.crs and crs_around(self.crs, *self.xy[0])
+        xy = reproject(self.xy, self.crs, flat)
         first, right, last, left = np.hypot(*(np.roll(xy, -1, axis=0) - xy).T).tolist()
         return (first + last) / 2, (left + right) / 2
 
@@ -59,10 +59,10 @@ def read_corners(given: GivenCorners, crs: str | None, usual_crs: str | None) ->
         name, xy, stated = "--corners", _pairs(given), None
     if xy.shape != (4, 2):
         raise InputError(f"{name} has {len(xy)} corners, and a trial has four. {_ORDER}")
-    crs = ground.crs_name(crs) if crs else stated or usual_crs
-    if crs and not ground.is_on_earth(crs):
+    crs = crs_name(crs) if crs else stated or usual_crs
+    if crs and not is_on_earth(crs):
         raise InputError(f"--crs {crs[:40]} is not on the Earth. Give one such as EPSG:32612.")
-    lon_lat = ground.reproject(xy, crs, ground.LON_LAT)
+    lon_lat = reproject(xy, crs, LON_LAT)
     if crs and not (np.abs(lon_lat) <= (360, 90)).all():
         raise InputError(
             f"{name} has coordinates that {crs[:40]} cannot hold. Give x before y, so longitude "
@@ -94,14 +94,14 @@ def _pairs(given: Sequence[Sequence[float]]) -> Floats:
 def _from_file(path: Path) -> tuple[Floats, str | None]:
     if not path.exists():
         raise InputError(
-            f"{shown(str(path))} does not exist. Give --corners a local file, or four pairs of "
-            'numbers: "X,Y X,Y X,Y X,Y".'
+            f"{display_name(str(path))} does not exist. Give --corners a local file, or four "
+            'pairs of numbers: "X,Y X,Y X,Y X,Y".'
         )
     if path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        marks = read_table(path)
-        if not isinstance(marks, Marks) or marks.space == "pixels":
+        annotations = read_table(path)
+        if not isinstance(annotations, Annotations) or annotations.space == "pixels":
             raise InputError(f"{path} has no map coordinates. Name its columns x, y or lon, lat.")
-        return marks.xy, marks.crs
+        return annotations.xy, annotations.crs
     drawn = read_vectors(path, None, "Name the one for --corners `corners`", usual="corners")
     if path.suffix.lower() != ".gpkg" and (shapely.area(drawn.shapes) > 0).any():
         # Shapefiles, KML and GeoJSON each store rings in one direction, however they were drawn.

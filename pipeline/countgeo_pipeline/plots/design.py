@@ -10,9 +10,9 @@ from pathlib import Path
 import pyarrow as pa
 
 from countgeo_pipeline.errors import InputError
+from countgeo_pipeline.fields.tables import Table, find_table, read_text
+from countgeo_pipeline.imagery.remote import display_name
 from countgeo_pipeline.plots.trial import FIELD_ID
-from countgeo_pipeline.remote import shown
-from countgeo_pipeline.tables import Table, find_table, read_text
 
 MAX_BYTES = 2**27
 _SYNONYMS = {
@@ -74,7 +74,9 @@ def _read(path: Path, keys: list[str]) -> Table:
     if len(keys) > 2 or len(set(keys)) < len(keys):
         raise InputError(f"--join takes one column or two: {_HOW_TO_JOIN}.")
     if not path.is_file():
-        raise InputError(f"{shown(str(path))} does not exist. Give the path of a local CSV file.")
+        raise InputError(
+            f"{display_name(str(path))} does not exist. Give the path of a local CSV file."
+        )
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than 128 MiB. Keep only the design of one trial.")
     if path.suffix.lower() == ".xls" or zipfile.is_zipfile(path):

@@ -6,23 +6,23 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
-from countgeo_pipeline import ground
 from countgeo_pipeline.arrays import Shapes
 from countgeo_pipeline.errors import InputError
-from countgeo_pipeline.grid import Box
+from countgeo_pipeline.geometry.box import Box
+from countgeo_pipeline.geometry.crs import LON_LAT, crs_name, is_on_earth, metres_per_unit
+from countgeo_pipeline.imagery.scene import Scene
 from countgeo_pipeline.plots.trial import FIELD_ID, MAX_PLOTS
-from countgeo_pipeline.scene import Scene
 
 
 def metric_crs(scene: Scene, chosen: str | None) -> str:
     """The CRS chosen, else the scene's own if its unit is a metre there, else its UTM zone."""
     centre = np.array([[scene.width / 2, scene.height / 2]])
-    crs = ground.crs_name(chosen) if chosen else scene.crs
-    if crs and ground.is_on_earth(crs):
+    crs = crs_name(chosen) if chosen else scene.crs
+    if crs and is_on_earth(crs):
         xy = scene.to_map(centre, crs)[0]
-        if np.isfinite(xy).all() and ground.metres_per_unit(crs, *xy) == (1, 1):
+        if np.isfinite(xy).all() and metres_per_unit(crs, *xy) == (1, 1):
             return crs
-    lon, lat = scene.to_map(centre, ground.LON_LAT)[0]
+    lon, lat = scene.to_map(centre, LON_LAT)[0]
     zone = f"EPSG:{(32601 if lat >= 0 else 32701) + math.floor((lon + 180) / 6) % 60}"
     if chosen:
         raise InputError(

@@ -9,18 +9,19 @@ from affine import Affine
 from PIL import ExifTags, Image
 from scipy.io import savemat
 
-from countgeo_pipeline import ground
 from countgeo_pipeline.errors import InputError
-from countgeo_pipeline.fields import read_fields, read_regions
+from countgeo_pipeline.fields.fields import read_fields, read_regions
+from countgeo_pipeline.geometry.crs import reproject
+from countgeo_pipeline.geometry.shapes import transform_xy
+from countgeo_pipeline.imagery.scene import open_scene
 from countgeo_pipeline.labels.loading import LabelOptions, load_field_counts, load_labels
-from countgeo_pipeline.scene import open_scene
 from tests.support import CRS, TRANSFORM, noise, write_dots, write_fields, write_raster
 
 DOTS = np.array([[20.5, 10.5], [150.5, 40.5], [180.5, 90.5]])
 BOXES = np.tile(DOTS, 2) + np.array([-4, -9, 4, 9])
 CLASSES = ["car", "bus", "car"]
-ON_MAP = ground.apply(TRANSFORM, DOTS)
-LON_LAT = ground.reproject(ON_MAP, CRS, "EPSG:4326")
+ON_MAP = transform_xy(TRANSFORM, DOTS)
+LON_LAT = reproject(ON_MAP, CRS, "EPSG:4326")
 
 
 def scene_at(path, col=0):

@@ -5,8 +5,8 @@ import tracemalloc
 import shapely
 
 import countgeo
-from countgeo.counting import Counter
-from countgeo.inference import dispatch, embedded
+from countgeo.cluster import dispatch, embedded
+from countgeo.counting.counter import Counter
 from tests.support import noise, read_layer, write_fields, write_raster
 
 

@@ -16,7 +16,7 @@ from pandas.testing import assert_frame_equal
 import countgeo
 from countgeo_pipeline.output.geopackage import query
 from tests.support import CRS, TRANSFORM, noise, read_layer, write_fields, write_raster
-from tests.workflows.inference import rig
+from tests.workflows import rig
 
 TEXTS = {
     "=1+1": "'=1+1",

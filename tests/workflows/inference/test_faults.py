@@ -13,10 +13,10 @@ import torch
 from affine import Affine
 
 import countgeo
-from countgeo.inference import worker
+from countgeo.cluster import worker
 from tests.support import TRANSFORM, noise, read_layer, write_raster
-from tests.workflows.inference import rig
-from tests.workflows.inference.rig import run_cli
+from tests.workflows import rig
+from tests.workflows.rig import run_cli
 
 
 def damage(path):

@@ -14,9 +14,9 @@ import shapely
 from affine import Affine
 
 import countgeo
-from countgeo.inference import worker
-from countgeo.inference.cluster import Cluster
-from countgeo.inputs import Inputs
+from countgeo.cluster import worker
+from countgeo.cluster.cluster import Cluster
+from countgeo.inputs.options import Inputs
 from tests.support import (
     CRS,
     TRANSFORM,
@@ -28,7 +28,7 @@ from tests.support import (
     write_fields,
     write_raster,
 )
-from tests.workflows.inference import rig
+from tests.workflows import rig
 
 BOXES = [shapely.box(0, 0, 300, 100), shapely.box(300, 0, 900, 100)]
 

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 import countgeo
 from countgeo.cli.main import cli
-from countgeo_models.architecture import Architecture
+from countgeo_models.network.architecture import Architecture
 from tests.support import (
     discs,
     elsewhere,

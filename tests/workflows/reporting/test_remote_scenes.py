@@ -1,7 +1,7 @@
 import countgeo
 from tests.support import write_dots
+from tests.workflows.inputs.test_remote import environment, folder, https  # noqa: F401
 from tests.workflows.range_server import TOKEN
-from tests.workflows.test_remote import environment, folder, https  # noqa: F401
 
 
 def test_a_signed_scene_is_shown_and_its_token_is_not(https, tmp_path, lively_model):  # noqa: F811

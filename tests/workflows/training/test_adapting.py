@@ -6,9 +6,9 @@ from torchvision.models import resnet18
 
 import countgeo
 from countgeo.errors import InputError, ModelError
-from countgeo.model_store import open_model
+from countgeo.inputs.model_store import open_model
 from countgeo.training.recipe import Training, load_recipe
-from countgeo_models.architecture import Architecture, PetSize, TrunkSize
+from countgeo_models.network.architecture import Architecture, PetSize, TrunkSize
 from tests.support import RESOLUTION_M, noise, write_fields, write_raster
 
 

@@ -9,9 +9,9 @@ from click.testing import CliRunner
 
 import countgeo
 from countgeo.cli.main import cli
-from countgeo.model_store import open_model
+from countgeo.inputs.model_store import open_model
 from countgeo.training import checkpoint
-from countgeo.training.fit import Trainer
+from countgeo.training.trainer import Trainer
 from tests.support import (
     discs,
     elsewhere,

@@ -42,8 +42,8 @@ class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         level = "" if record.levelno == logging.INFO else f"{record.levelname.title()}: "
         time = datetime.fromtimestamp(record.created).astimezone().isoformat(timespec="seconds")
-        stamp = "" if sys.stderr.isatty() else f"{time} "  # A job's log is read days later.
-        print(stamp + level + record.getMessage(), file=sys.stderr, flush=True)
+        fingerprint = "" if sys.stderr.isatty() else f"{time} "  # A job's log is read days later.
+        print(fingerprint + level + record.getMessage(), file=sys.stderr, flush=True)
 
 
 @click.group(

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from countgeo.inference.run import InferResult
-    from countgeo.recounting import RecountResult
-    from countgeo.scoring import Accuracy
+    from countgeo.api.infer import InferResult
+    from countgeo.api.recount import RecountResult
+    from countgeo.counting.scoring import Accuracy
 
 
 def print_json(result: Any) -> None:

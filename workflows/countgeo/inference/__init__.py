@@ -1,1 +1,1 @@
-"""`infer`: scenes to a GeoPackage, through Dask."""
+"""A run of `infer`: checking the request, counting the missing tiles, and writing the output."""

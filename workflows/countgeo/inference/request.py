@@ -8,24 +8,24 @@ from dataclasses import dataclass, replace
 import shapely
 
 import countgeo
-from countgeo.counting import tiling_for
+from countgeo.counting.counter import tiling_for
+from countgeo.counting.scoring import blend_for
 from countgeo.errors import InputError
-from countgeo.inputs import Inputs
-from countgeo.model_store import StoredModel
-from countgeo.outputs import field_settings
-from countgeo.scoring import blend_for
-from countgeo_models.hardware import DTYPES
+from countgeo.inputs.destinations import field_settings
+from countgeo.inputs.model_store import StoredModel
+from countgeo.inputs.options import Inputs
+from countgeo_models.inference.devices import DTYPES
 from countgeo_pipeline.arrays import Ints, Shapes
 from countgeo_pipeline.errors import SceneError
-from countgeo_pipeline.fields import Fields
-from countgeo_pipeline.looks import UsualLook
-from countgeo_pipeline.mosaics import Grouping, Overlap
+from countgeo_pipeline.fields.fields import Fields
+from countgeo_pipeline.imagery.scene import Scene
+from countgeo_pipeline.imagery.sources import Sources
 from countgeo_pipeline.output.counts import check_row_limit
-from countgeo_pipeline.output.measures import Blend, Rules
-from countgeo_pipeline.plan import Areas, Tile, Tiling, plan_tiles
-from countgeo_pipeline.scene import Scene
-from countgeo_pipeline.sources import Sources
-from countgeo_pipeline.survey import Survey, list_failures
+from countgeo_pipeline.output.measures import Blend, CountRules
+from countgeo_pipeline.statistics.appearance import AppearanceRange
+from countgeo_pipeline.tiling.mosaics import Grouping, Overlap
+from countgeo_pipeline.tiling.plan import Areas, Tile, Tiling, plan_tiles
+from countgeo_pipeline.tiling.survey import Survey, list_failures
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Request:
     stored: StoredModel
     survey: Survey
     tiling: Tiling
-    rules: Rules
+    rules: CountRules
     settings: dict[str, str]
     """All that decides what a count means. An output is only extended under the same settings."""
     field_options: dict[str, str]
@@ -67,7 +67,9 @@ class Request:
         survey = Survey(scenes, fields, grouping).without(failures)
         check_row_limit(len(fields or ()), len(survey.group_names))
         blend = blend_for(card, points)
-        rules = Rules(blend, card.imagery.usual_look and UsualLook(*card.imagery.usual_look))
+        rules = CountRules(
+            blend, card.imagery.usual_look and AppearanceRange(*card.imagery.usual_look)
+        )
         settings = {
             "model_sha256": stored.sha256,
             "fields_sha256": fields and fields.digest,

@@ -7,19 +7,25 @@ import msgspec
 import numpy as np
 import torch
 
-from countgeo.counting import Counter, tiling_for
+from countgeo.counting.counter import Counter, tiling_for
+from countgeo.counting.scoring import (
+    SamplePrediction,
+    blend_for,
+    only_covered,
+    predict_samples,
+    score,
+)
+from countgeo.inputs.units import Length
 from countgeo.reporting.charts import learning_curve, predicted_against_true
 from countgeo.reporting.examples import choose, illustrate
 from countgeo.reporting.page import write_page
-from countgeo.scoring import Reading, blend_for, score, take_readings, those_seen
-from countgeo.units import Length
 from countgeo_models.card import Card
-from countgeo_models.hardware import choose_precision
+from countgeo_models.inference.devices import choose_precision
+from countgeo_models.inference.predictor import Predictor
 from countgeo_models.model_file import Model
-from countgeo_models.predictor import Predictor
-from countgeo_pipeline import datasets
-from countgeo_pipeline.grid import Scale
-from countgeo_pipeline.labels.labelled import Labelled
+from countgeo_pipeline.imagery import handles
+from countgeo_pipeline.imagery.grid import Scale
+from countgeo_pipeline.labels.area import LabelledArea
 
 _LONGEST_LIST = 8
 
@@ -28,7 +34,7 @@ def write_training_report(
     path: Path,
     model_path: Path,
     model: Model,
-    samples: Sequence[Labelled],
+    samples: Sequence[LabelledArea],
     radius: Length,
     device: torch.device,
     overwrite: bool,
@@ -39,12 +45,12 @@ def write_training_report(
     scale = Scale(imagery.pixel_size, imagery.in_metres)
     counter = Counter(predictor, tiling_for(model.network, scale))
     try:
-        readings = those_seen(list(take_readings(counter, samples)))
+        predictions = only_covered(list(predict_samples(counter, samples)))
         write_accuracy_report(
-            path, overwrite, model_path, model.card, counter, readings, radius, options=None
+            path, overwrite, model_path, model.card, counter, predictions, radius, options=None
         )
     finally:
-        datasets.close_all()
+        handles.close_all()
 
 
 def write_accuracy_report(
@@ -53,13 +59,15 @@ def write_accuracy_report(
     model_path: Path,
     card: Card,
     counter: Counter,
-    readings: Sequence[Reading],
+    predictions: Sequence[SamplePrediction],
     radius: Length,
     options: Mapping[str, object] | None,
 ) -> None:
     """`options` are those of an evaluation. With none, the readings are of validation ground."""
     blend = blend_for(card)
-    true, gsp, found = np.array([(r.truth.count, r.gsp_count, len(r.points)) for r in readings]).T
+    true, gsp, found = np.array(
+        [(r.truth.count, r.gsp_count, len(r.points)) for r in predictions]
+    ).T
     counts = blend.count(gsp, found)
     heads = {"gsp_count": gsp, "point_count": found} if blend.gsp and blend.pet else {}
     losses = card.training.get("losses")
@@ -70,13 +78,13 @@ def write_accuracy_report(
         "accuracy.html",
         title=model_path.name,
         is_validation=options is None,
-        accuracy=score(readings, blend, radius),
+        accuracy=score(predictions, blend, radius),
         count_is=str(blend),
         scale=str(counter.tiling.scale),
         curve=losses and learning_curve(losses, card.training.get("steps", len(losses))),
         scatter=predicted_against_true(true, {"count": counts, **heads}),
         examples=[
-            illustrate(readings, at, kind, counts[at], counter, radius)
+            illustrate(predictions, at, kind, counts[at], counter, radius)
             for at, kind in choose(true, counts).items()
         ],
         options=dict(_flattened(options or {})),

@@ -8,13 +8,14 @@ import shapely
 from affine import Affine
 
 from countgeo.reporting.doubts import Doubt
-from countgeo.reporting.imagery import Imagery
 from countgeo.reporting.pictures import SIDE, View
 from countgeo.reporting.results import Input, Results
-from countgeo_pipeline import ground
+from countgeo.reporting.scene_finder import Imagery
 from countgeo_pipeline.arrays import Floats
 from countgeo_pipeline.errors import SceneError
-from countgeo_pipeline.scene import Scene
+from countgeo_pipeline.geometry.crs import metres_per_unit
+from countgeo_pipeline.geometry.shapes import repaired
+from countgeo_pipeline.imagery.scene import Scene
 
 _MARGIN = 1.12
 _NARROWEST_PX, _WIDEST_PX = 64, 800
@@ -35,7 +36,7 @@ class Chip:
 
 def cut_chip(results: Results, imagery: Imagery, doubt: Doubt) -> Chip:
     values = results.row(doubt.row)
-    [field] = ground.repaired(shapely.force_2d(results.counts.shapes[[doubt.row]]))
+    [field] = repaired(shapely.force_2d(results.counts.shapes[[doubt.row]]))
     inputs = _inputs_of(results, values)
     if not field or not inputs:  # Someone has edited the file.
         return Chip(doubt, values, None, "", "", "", True)
@@ -93,7 +94,7 @@ def _units(
     pixel_m = item.resolution_m or 1
     working_px = float(size) / (pixel_m if unit == "m" else 1) if size else 1
     if results.crs:
-        lengths = ground.metres_per_unit(results.crs, *field.centroid.coords[0])
+        lengths = metres_per_unit(results.crs, *field.centroid.coords[0])
         return np.array(lengths), working_px * pixel_m
     # With a world file and no CRS, a unit is not a pixel.
     return np.ones(2) / (abs(scene.transform.determinant) ** 0.5 if scene else 1), working_px

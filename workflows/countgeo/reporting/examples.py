@@ -6,15 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 import shapely
 
-from countgeo.counting import Counter
+from countgeo.counting.counter import Counter
+from countgeo.counting.scoring import SamplePrediction
+from countgeo.inputs.units import Length
 from countgeo.reporting.charts import heat_map
 from countgeo.reporting.pictures import View
-from countgeo.scoring import Reading
-from countgeo.units import Length
 from countgeo_pipeline.arrays import Floats
-from countgeo_pipeline.canvas import paint
-from countgeo_pipeline.grid import Box, Grid
-from countgeo_pipeline.metrics import match_points
+from countgeo_pipeline.geometry.box import Box
+from countgeo_pipeline.imagery.grid import Grid
+from countgeo_pipeline.imagery.window import read_mosaic
+from countgeo_pipeline.statistics.metrics import match_points
 
 _WIDEST_PX = 512
 _WORST = 3
@@ -23,7 +24,7 @@ _WORST = 3
 @dataclass(frozen=True)
 class Example:
     kind: str
-    reading: Reading
+    prediction: SamplePrediction
     count: float
     picture: str
     outline: str
@@ -45,14 +46,19 @@ def choose(true: Floats, counts: Floats) -> dict[int, str]:
 
 
 def illustrate(
-    readings: Sequence[Reading], at: int, kind: str, count: float, counter: Counter, radius: Length
+    predictions: Sequence[SamplePrediction],
+    at: int,
+    kind: str,
+    count: float,
+    counter: Counter,
+    radius: Length,
 ) -> Example:
-    reading, tiling = readings[at], counter.tiling
-    scene, network = reading.truth.scene, counter.predictor.network
+    prediction, tiling = predictions[at], counter.tiling
+    scene, network = prediction.truth.scene, counter.predictor.network
     grid = Grid.of(scene, tiling.scale)
-    marks = _marks(readings, at, radius) if network.pet else {"label": reading.truth.dots}
+    marks = _marks(predictions, at, radius) if network.pet else {"label": prediction.truth.dots}
 
-    region = reading.truth.region
+    region = prediction.truth.region
     corners = grid.from_scene(shapely.get_coordinates(region), scene)
     low, high = corners.min(axis=0), corners.max(axis=0)
     side = int(min(np.ceil((high - low).max().round(2)), _WIDEST_PX))
@@ -66,9 +72,9 @@ def illustrate(
     box = Box(left, top, left + side, top + side)
 
     blocks = box.snapped(tiling.block_px)
-    canvas = paint([scene], grid, blocks.grown(tiling.halo_px))
-    [seen] = counter.predictor([canvas.pixels], [canvas.valid])
-    valid = canvas.valid[box.within(canvas.box)]
+    window = read_mosaic([scene], grid, blocks.grown(tiling.halo_px))
+    [seen] = counter.predictor([window.pixels], [window.valid])
+    valid = window.valid[box.within(window.box)]
 
     def in_view(values: Floats) -> Floats:
         down, across = np.array(blocks.shape) // values.shape
@@ -85,7 +91,7 @@ def illustrate(
     view = View.of(grid, box)
     return Example(
         kind,
-        reading,
+        prediction,
         count,
         view.photograph([scene]),
         view.rings(scene.shapes_to_map(np.array([region]), scene.crs)[0]),
@@ -96,23 +102,23 @@ def illustrate(
     )
 
 
-def _marks(readings: Sequence[Reading], at: int, radius: Length) -> dict[str, Floats]:
+def _marks(predictions: Sequence[SamplePrediction], at: int, radius: Length) -> dict[str, Floats]:
     """Matched over the whole scene, as the scores are."""
-    reading = readings[at]
-    scene = reading.truth.scene
-    if reading.truth.total is not None:
-        return {"point": reading.points}
-    together = [r for r in readings if r.truth.scene.name == scene.name]
+    prediction = predictions[at]
+    scene = prediction.truth.scene
+    if prediction.truth.total is not None:
+        return {"point": prediction.points}
+    together = [r for r in predictions if r.truth.scene.name == scene.name]
     found, true = [r.points for r in together], [r.truth.dots for r in together]
     unit = np.array(scene.pixel_m if radius.in_metres else 1.0)
     pairs = match_points(np.vstack(found) * unit, np.vstack(true) * unit, radius.size)
-    before = next(place for place, r in enumerate(together) if r is reading)
+    before = next(place for place, r in enumerate(together) if r is prediction)
     is_hit, is_found = (
         np.isin(sum(map(len, each[:before])) + np.arange(len(each[before])), matched)
         for each, matched in zip((found, true), pairs, strict=True)
     )
     return {
-        "hit": reading.points[is_hit],
-        "false": reading.points[~is_hit],
-        "missed": reading.truth.dots[~is_found],
+        "hit": prediction.points[is_hit],
+        "false": prediction.points[~is_hit],
+        "missed": prediction.truth.dots[~is_found],
     }

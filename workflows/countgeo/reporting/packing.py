@@ -12,8 +12,8 @@ import shapely
 
 from countgeo.reporting.page import censored
 from countgeo.reporting.results import Results
-from countgeo_pipeline import ground
 from countgeo_pipeline.arrays import Floats, Ints, Shapes
+from countgeo_pipeline.geometry.crs import metres_per_unit
 
 _MEASURES = {
     "count": 1,
@@ -113,7 +113,7 @@ def _map(results: Results) -> dict[str, Any]:
 
     # In metres, with y downwards as on a screen.
     origin = np.reshape(shapes[(shapely.area(shapes) > 0).argmax()].bounds, (2, 2))[0]
-    units = ground.metres_per_unit(results.crs, *origin) if results.crs else (1, 1)
+    units = metres_per_unit(results.crs, *origin) if results.crs else (1, 1)
     shapes, footprints = (
         shapely.transform(some, lambda xy: (xy - origin) * units * (1, -1))
         for some in (shapes, footprints)

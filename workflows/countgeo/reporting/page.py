@@ -12,8 +12,8 @@ from markupsafe import Markup
 
 import countgeo
 from countgeo.errors import InputError
+from countgeo_pipeline.imagery.remote import without_secrets
 from countgeo_pipeline.output.files import check_destination, replacing
-from countgeo_pipeline.remote import without_secrets
 
 _TEMPLATES = Path(__file__).with_name("templates")
 

@@ -11,11 +11,12 @@ from markupsafe import Markup
 from PIL import Image
 
 from countgeo.reporting.page import data_url
-from countgeo_pipeline import ground
 from countgeo_pipeline.arrays import Floats, Mask, Pixels
-from countgeo_pipeline.canvas import paint
-from countgeo_pipeline.grid import Box, Grid
-from countgeo_pipeline.scene import Scene
+from countgeo_pipeline.geometry.box import Box
+from countgeo_pipeline.geometry.shapes import transform_shapes, transform_xy
+from countgeo_pipeline.imagery.grid import Grid
+from countgeo_pipeline.imagery.scene import Scene
+from countgeo_pipeline.imagery.window import read_mosaic
 
 SIDE = 1000
 """Marks are placed in whole units, of which a picture's side has this many."""
@@ -37,27 +38,29 @@ class View:
 
     @property
     def outline(self) -> shapely.Polygon:
-        return ground.apply_to_shapes(self.transform, np.array([shapely.box(0, 0, SIDE, SIDE)]))[0]
+        return transform_shapes(self.transform, np.array([shapely.box(0, 0, SIDE, SIDE)]))[0]
 
     def photograph(self, scenes: Sequence[Scene]) -> Markup:
         """The scenes' mosaic, no finer than the last of them is, and clear where it has no data."""
         edge = scenes[-1].to_pixels(shapely.get_coordinates(self.outline)[:2], self.crs)
         side_px = int(np.clip(np.hypot(*(edge[1] - edge[0])).round(), 1, _MAX_PX))
         grid = Grid(self.crs, self.transform @ Affine.scale(SIDE / side_px))
-        canvas = paint([_in_colour(scene) for scene in scenes], grid, Box(0, 0, side_px, side_px))
-        colours = _stretched(canvas.pixels, canvas.valid)
-        rgba = np.dstack([*colours, canvas.valid * np.uint8(255)])
+        window = read_mosaic(
+            [_in_colour(scene) for scene in scenes], grid, Box(0, 0, side_px, side_px)
+        )
+        colours = _stretched(window.pixels, window.valid)
+        rgba = np.dstack([*colours, window.valid * np.uint8(255)])
         return encoded(rgba, quality=72)
 
     def dots(self, xy: Floats) -> str:
         """An SVG path of the positions that are in view, for a pen with round ends."""
-        placed = ground.apply(~self.transform, xy)
+        placed = transform_xy(~self.transform, xy)
         seen = placed[((placed >= 0) & (placed <= SIDE)).all(axis=1)]
         return "".join(f"M{x} {y}h0" for x, y in seen.round().astype(int).tolist())
 
     def rings(self, shape: shapely.Geometry) -> str:
         """An SVG path of a shape's edges. Those that leaving the view adds lie outside it."""
-        [placed] = ground.apply_to_shapes(~self.transform, np.array([shape]))
+        [placed] = transform_shapes(~self.transform, np.array([shape]))
         near = shapely.intersection(placed, shapely.box(-20, -20, SIDE + 20, SIDE + 20))
         rings = shapely.get_rings(shapely.get_parts(shapely.simplify(near, 1)))
         return "".join(

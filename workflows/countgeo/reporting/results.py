@@ -14,10 +14,10 @@ from pyogrio.errors import DataLayerError, DataSourceError
 
 from countgeo.errors import InputError
 from countgeo_pipeline.arrays import Floats, Ints, Shapes
-from countgeo_pipeline.output.flags import NOT_COVERED
-from countgeo_pipeline.output.reading import Output
-from countgeo_pipeline.remote import shown
-from countgeo_pipeline.vectors import Vectors, read_vectors
+from countgeo_pipeline.fields.vectors import Vectors, read_vectors
+from countgeo_pipeline.imagery.remote import display_name
+from countgeo_pipeline.output.reader import Output
+from countgeo_pipeline.statistics.flags import NOT_COVERED
 
 MAX_ROWS = 1_000_000
 _GIVE_COUNTS = "Give the GeoPackage that countgeo infer wrote."
@@ -46,7 +46,7 @@ class Results:
     @classmethod
     def read(cls, path: Path) -> "Results":
         if not path.is_file():
-            raise InputError(f"{shown(str(path))} is not a local file. {_GIVE_COUNTS}")
+            raise InputError(f"{display_name(str(path))} is not a local file. {_GIVE_COUNTS}")
         output = Output.open(path)
         try:
             if not 0 < _length(path, "counts") <= MAX_ROWS:

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from countgeo.errors import InputError
-from countgeo_pipeline.output.previous import check_closed
+from countgeo_pipeline.output.extending import check_closed
 
 
 @contextmanager

@@ -1,1 +1,1 @@
-"""`train`: labelled ground to a model file."""
+"""A run of `train`: from labelled areas to a calibrated model."""

@@ -8,13 +8,14 @@ import msgspec
 import numpy as np
 
 from countgeo.errors import InputError
-from countgeo.suitability import grey_as_colour
+from countgeo.inputs.compatibility import grey_as_colour
+from countgeo.inputs.units import Length
 from countgeo.training.recipe import Training
-from countgeo.units import Length
-from countgeo_pipeline.grid import Box, Scale
+from countgeo_pipeline.geometry.box import Box
+from countgeo_pipeline.imagery.grid import Scale
+from countgeo_pipeline.labels.area import LabelledArea
 from countgeo_pipeline.labels.chunks import MAX_COUNTED_SIDE_PX
 from countgeo_pipeline.labels.completeness import neighbour_distances
-from countgeo_pipeline.labels.labelled import Labelled
 from countgeo_pipeline.labels.sizing import measure_sizes
 
 _MIN_SPACING_PX = 12
@@ -33,7 +34,7 @@ _FROZEN_FOR_COUNTS = 0.8
 log = logging.getLogger("countgeo")
 
 
-def alike(labelled: list[Labelled]) -> tuple[list[Labelled], bool]:
+def check_consistent(labelled: list[LabelledArea]) -> tuple[list[LabelledArea], bool]:
     """Refuse images that no one model can take. Also says whether grey ones were among RGB."""
     takes_grey = {item.scene.bands.count for item in labelled} == {1, 3}
     if takes_grey:
@@ -55,7 +56,7 @@ def alike(labelled: list[Labelled]) -> tuple[list[Labelled], bool]:
     return labelled, takes_grey
 
 
-def choose_scale(labelled: list[Labelled], training: Training, given: str | None) -> Scale:
+def choose_scale(labelled: list[LabelledArea], training: Training, given: str | None) -> Scale:
     """The coarsest resolution that still shows the objects well, never finer than the images."""
     native = _native_scale(labelled)
     if given:
@@ -83,7 +84,7 @@ def choose_scale(labelled: list[Labelled], training: Training, given: str | None
     return Scale(native.size * reduction, native.in_metres)
 
 
-def _reduction_for_counts(labelled: list[Labelled], native: Scale, room: float) -> int:
+def _reduction_for_counts(labelled: list[LabelledArea], native: Scale, room: float) -> int:
     """Objects are taken to fill the `room` between them, within reason. Each region must fit."""
     widest_px = max(
         max(np.array(Box.around(*item.region.bounds).shape[::-1]) / native.pixels_of(item.scene))
@@ -92,12 +93,12 @@ def _reduction_for_counts(labelled: list[Labelled], native: Scale, room: float) 
     return max(round(min(room, _MUCH_REDUCED)), math.ceil(widest_px / (MAX_COUNTED_SIDE_PX - 2)))
 
 
-def is_much_reduced(labelled: list[Labelled], scale: Scale) -> bool:
+def is_much_reduced(labelled: list[LabelledArea], scale: Scale) -> bool:
     """Whether so few pixels are left that a larger network costs inference little."""
     return scale.size / _native_scale(labelled).size > _MUCH_REDUCED - 0.01
 
 
-def choose_apart_px(labelled: list[Labelled], training: Training, scale: Scale) -> float:
+def choose_apart_px(labelled: list[LabelledArea], training: Training, scale: Scale) -> float:
     """Two points are one object if they are closer than all but a few of the labels are."""
     if training.apart_px != "auto":
         return training.apart_px
@@ -106,12 +107,12 @@ def choose_apart_px(labelled: list[Labelled], training: Training, scale: Scale) 
     return round(min(float(closest), _MAX_APART_PX), 1)
 
 
-def _native_scale(labelled: list[Labelled]) -> Scale:
+def _native_scale(labelled: list[LabelledArea]) -> Scale:
     sizes_m = sorted(item.scene.resolution_m or 0 for item in labelled)
     return Scale(float(f"{sizes_m[len(sizes_m) // 2]:.9g}") or 1, in_metres=bool(sizes_m[0]))
 
 
-def settle(training: Training, labelled: list[Labelled], block_px: int) -> Training:
+def settle(training: Training, labelled: list[LabelledArea], block_px: int) -> Training:
     """Resolve `auto`, and fit the patch to the network's windows.
 
     Turning patches makes few labels go further. With plenty from many images it only hides what

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from countgeo.training.fit import Trainer
+from countgeo.training.trainer import Trainer
 from countgeo_pipeline.output.files import replacing
 
 _SAVE_EVERY_S = 30

@@ -6,25 +6,25 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from countgeo.errors import InputError
-from countgeo.inputs import Inputs, PathLike
-from countgeo.suitability import check_resolution, working_scale
-from countgeo.training.adapt import alike, choose_scale
+from countgeo.inputs.compatibility import check_resolution, working_scale
+from countgeo.inputs.options import Inputs, PathLike
+from countgeo.training.adapt import check_consistent, choose_scale
 from countgeo.training.recipe import Training
 from countgeo_models.card import Imagery
-from countgeo_pipeline.fields import read_regions
-from countgeo_pipeline.grid import Scale
+from countgeo_pipeline.fields.fields import read_regions
+from countgeo_pipeline.imagery.grid import Scale
+from countgeo_pipeline.imagery.sources import Sources
+from countgeo_pipeline.labels.area import LabelledArea
 from countgeo_pipeline.labels.completeness import FEW_SCENES, check_spread
 from countgeo_pipeline.labels.holdout import blocks_of, divide, hold_out
-from countgeo_pipeline.labels.labelled import Labelled
-from countgeo_pipeline.sources import Sources
 
 log = logging.getLogger("countgeo")
 
 
 @dataclass(frozen=True)
 class Dataset:
-    training: list[Labelled]
-    validation: list[Labelled]
+    training: list[LabelledArea]
+    validation: list[LabelledArea]
     """In blocks that are each counted and scored."""
     scale: Scale
     takes_grey: bool
@@ -32,8 +32,8 @@ class Dataset:
     @classmethod
     def assemble(
         cls,
-        training: list[Labelled],
-        validation: list[Labelled] | None,
+        training: list[LabelledArea],
+        validation: list[LabelledArea] | None,
         settings: Training,
         working_resolution: str | None,
         earlier: Imagery | None,
@@ -42,7 +42,7 @@ class Dataset:
     ) -> "Dataset":
         if not any(item.count for item in training):
             raise InputError("The training labels hold no objects. Check --labels and --class.")
-        both, takes_grey = alike(training + (validation or []))
+        both, takes_grey = check_consistent(training + (validation or []))
         training, given = both[: len(training)], both[len(training) :]
         if earlier and not working_resolution:
             scale = working_scale(earlier, [item.scene for item in both], resolution_m)
@@ -77,13 +77,13 @@ class Dataset:
         return digest.hexdigest()
 
 
-def open_ground(
+def open_labelled_sets(
     inputs: Inputs,
     images: Sources,
     labels: PathLike | None,
     val: Sources | None,
     val_labels: PathLike | None,
-) -> tuple[list[Labelled], list[Labelled] | None]:
+) -> tuple[list[LabelledArea], list[LabelledArea] | None]:
     if val_labels and not val:
         raise InputError("--val-labels needs --val, with the images that they label.")
     if inputs.fields and not inputs.count_column:
@@ -111,7 +111,7 @@ def _has_regions(inputs: Inputs, path: PathLike, images: Sources) -> bool:
     return any(len(regions.near(scene.footprint(scene.crs), scene.crs)[0]) for scene in scenes)
 
 
-def _apart(training: list[Labelled], validation: list[Labelled]) -> list[Labelled]:
+def _apart(training: list[LabelledArea], validation: list[LabelledArea]) -> list[LabelledArea]:
     """The training ground, less any that is validated on, which would flatter the model."""
     kept, shared = divide(training, validation)
     if not any(item.count for item in kept):

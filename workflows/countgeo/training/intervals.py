@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from countgeo.counting import Counter
-from countgeo.scoring import Reading, take_readings
+from countgeo.counting.counter import Counter
+from countgeo.counting.scoring import SamplePrediction, predict_samples
 from countgeo_models.card import Calibration
-from countgeo_pipeline.grid import Box
-from countgeo_pipeline.labels.labelled import Labelled
-from countgeo_pipeline.margins import Errors, Margin
+from countgeo_pipeline.geometry.box import Box
+from countgeo_pipeline.labels.area import LabelledArea
 from countgeo_pipeline.output.measures import Blend
+from countgeo_pipeline.statistics.intervals import ErrorMargin, Errors
 
 _CUTS = (2, 4)
 """Each sample is also counted in quarters and sixteenths."""
@@ -25,25 +25,28 @@ _FOLDS_OF_BLOCKS = 10
 
 @dataclass(frozen=True)
 class Sample:
-    whole: Reading
-    parts: list[Reading]
+    whole: SamplePrediction
+    parts: list[SamplePrediction]
 
 
-def read_samples(counter: Counter, labelled: Sequence[Labelled]) -> Iterator[Sample]:
+def read_samples(counter: Counter, labelled: Sequence[LabelledArea]) -> Iterator[Sample]:
     """Count each piece of ground and its parts, in one pass of the network."""
     by_scene, every = defaultdict(list), math.ceil(len(labelled) / _MOST_CUT)
     for index, item in enumerate(labelled):
         by_scene[item.scene.name].append([item, *([] if index % every else _parts(item))])
     for families in by_scene.values():
-        readings = take_readings(counter, [item for family in families for item in family])
+        predictions = predict_samples(counter, [item for family in families for item in family])
         for family in families:
-            whole, *parts = (next(readings) for _ in family)
+            whole, *parts = (next(predictions) for _ in family)
             yield Sample(whole, [part for part in parts if part.is_seen])
 
 
 def fit_margins(
-    samples: list[Sample], settle: Callable[[list[Reading]], Calibration], gsp: bool, pet: bool
-) -> tuple[Margin, Margin | None]:
+    samples: list[Sample],
+    settle: Callable[[list[SamplePrediction]], Calibration],
+    gsp: bool,
+    pet: bool,
+) -> tuple[ErrorMargin, ErrorMargin | None]:
     """The margins of `count`, and of `gsp_count` alone.
 
     The scale, the threshold and the blend are set on this same ground, which flatters its counts.
@@ -54,18 +57,18 @@ def fit_margins(
         settle([s.whole for other in folds if other is not fold for s in other]) for fold in folds
     ]
 
-    def margin(points: bool) -> Margin:
+    def margin(points: bool) -> ErrorMargin:
         wholes, parts = [], []
         for fold, calibration in zip(folds, settled, strict=True):
             blend = Blend(gsp, points, calibration.gsp_weight)
             wholes.append(_errors([s.whole for s in fold], calibration, blend))
             parts.append(_errors([part for s in fold for part in s.parts], calibration, blend))
-        return Margin.fit(wholes, parts)
+        return ErrorMargin.fit(wholes, parts)
 
     return margin(pet), margin(False) if gsp else None
 
 
-def _parts(item: Labelled) -> list[Labelled]:
+def _parts(item: LabelledArea) -> list[LabelledArea]:
     if item.total is not None:  # A count alone says nothing of its parts.
         return []
     box = Box.around(*item.region.bounds)
@@ -86,9 +89,9 @@ def _folds(samples: list[Sample]) -> list[list[Sample]]:
     return [[sample for at in run for sample in units[at]] for run in runs]
 
 
-def _errors(readings: list[Reading], calibration: Calibration, blend: Blend) -> Errors:
-    readings = [r.calibrated(calibration.gsp_scale, calibration.threshold) for r in readings]
-    rows = [(r.gsp_count, len(r.points), r.truth.count, r.area_px) for r in readings]
+def _errors(predictions: list[SamplePrediction], calibration: Calibration, blend: Blend) -> Errors:
+    predictions = [r.calibrated(calibration.gsp_scale, calibration.threshold) for r in predictions]
+    rows = [(r.gsp_count, len(r.points), r.truth.count, r.area_px) for r in predictions]
     gsp, points, true, areas_px = np.array(rows, np.float64).reshape(-1, 4).T
     counts = blend.count(gsp, points)
     return Errors(counts, areas_px, true - counts)

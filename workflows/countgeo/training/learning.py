@@ -8,23 +8,23 @@ from dataclasses import dataclass
 import msgspec
 import torch
 
+from countgeo.inputs.compatibility import prepare_scene
 from countgeo.progress import progress
-from countgeo.suitability import suited
 from countgeo.training.adapt import settle
 from countgeo.training.checkpoint import Checkpoint
 from countgeo.training.dataset import Dataset
-from countgeo.training.fit import Trainer
-from countgeo.training.pool import Pool
+from countgeo.training.pool import ChunkPool
 from countgeo.training.recipe import Recipe
 from countgeo.training.sampler import Sampler
 from countgeo.training.start import continued_model, describe_imagery, new_model, pretrained_weights
 from countgeo.training.surroundings import surroundings, with_inferred_labels
+from countgeo.training.trainer import Trainer
 from countgeo.training.validation import Validator
-from countgeo_models.architecture import Architecture, GspSize
 from countgeo_models.model_file import Model
-from countgeo_models.pretrained import Weights
-from countgeo_pipeline.labels.chunks import chunk_places
-from countgeo_pipeline.labels.labelled import Labelled
+from countgeo_models.network.architecture import Architecture, GspSize
+from countgeo_models.network.pretrained import Weights
+from countgeo_pipeline.labels.area import LabelledArea
+from countgeo_pipeline.labels.chunks import plan_chunks
 
 _FIRST_STEP = 0.6
 """The share of the schedule that runs before labels are inferred around the regions."""
@@ -80,20 +80,20 @@ class Learning:
                 self._fit(trainer, pool, 1, end)
         return model, trainer
 
-    def _pool(self, labelled: list[Labelled]) -> Pool:
-        places = [place for item in labelled for place in chunk_places(item, self.data.scale)]
-        return Pool(
+    def _pool(self, labelled: list[LabelledArea]) -> ChunkPool:
+        places = [place for item in labelled for place in plan_chunks(item, self.data.scale)]
+        return ChunkPool(
             places, self.seed, None if self.steps else (self.deadline - time.monotonic()) / 10
         )
 
-    def _start(self, pool: Pool, weights: Weights | None) -> Model:
+    def _start(self, pool: ChunkPool, weights: Weights | None) -> Model:
         data = self.data
         scaled = data.training[0].scene.bands.value_range is not None
         imagery = describe_imagery(pool, data.scale, scaled, data.takes_grey)
         if self.recipe.training.rgb_share and imagery.bands > 3:
             imagery = msgspec.structs.replace(imagery, takes_rgb=True)
         for scene in {item.scene for item in data.training + data.validation}:
-            suited(scene, imagery, data.scale)  # Refuse now what `infer` would refuse later.
+            prepare_scene(scene, imagery, data.scale)  # Refuse now what `infer` would refuse later.
         if self.earlier:
             return continued_model(self.earlier, self._architecture(), imagery)
         return new_model(self._architecture(), imagery, weights)
@@ -109,7 +109,7 @@ class Learning:
             return msgspec.structs.replace(base, pet=self.recipe.architecture.pet)
         return base
 
-    def _fit(self, trainer: Trainer, pool: Pool, until: float, end: float) -> None:
+    def _fit(self, trainer: Trainer, pool: ChunkPool, until: float, end: float) -> None:
         history = trainer.history
         sampler = Sampler(pool, trainer.training, trainer.network, self.seed + history.steps)
         steps = trainer.run(sampler, end - time.monotonic(), self.steps)
@@ -121,7 +121,7 @@ class Learning:
                 if history.done >= until:
                     break
 
-    def _announce(self, trainer: Trainer, pool: Pool) -> None:
+    def _announce(self, trainer: Trainer, pool: ChunkPool) -> None:
         data, training = self.data, trainer.training
         objects = (sum(item.count for item in side) for side in (data.training, data.validation))
         log.info("Training on %.0f objects, and validating on %.0f.", *objects)

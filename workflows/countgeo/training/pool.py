@@ -10,7 +10,7 @@ import numpy as np
 
 from countgeo.errors import InputError
 from countgeo_pipeline.arrays import Floats
-from countgeo_pipeline.labels.chunks import Chunk, ChunkPlace
+from countgeo_pipeline.labels.chunks import Chunk, ChunkPlan
 
 POOL_BYTES = 768 * 2**20
 _SPOT_PX = 16
@@ -19,7 +19,7 @@ _STEPS_PER_SWAP = 8
 
 
 @dataclass(frozen=True)
-class Held:
+class LoadedChunk:
     chunk: Chunk
     spots: Floats
     """(n, 2) places spread evenly over its labelled ground."""
@@ -28,7 +28,7 @@ class Held:
     squares_with_dots: int
 
     @classmethod
-    def read(cls, place: ChunkPlace) -> "Held":
+    def read(cls, place: ChunkPlan) -> "LoadedChunk":
         chunk = place.read()
         spots = np.argwhere(chunk.known[::_SPOT_PX, ::_SPOT_PX])[:, ::-1] * _SPOT_PX
         if not len(spots):  # A region can be narrow enough to slip between them.
@@ -38,12 +38,12 @@ class Held:
         return cls(chunk, spots.astype(np.float64), landmarks, squares)
 
 
-class Pool:
+class ChunkPool:
     """Where the ground does not fit, a thread reads ahead, and chunks are swapped over time."""
 
-    def __init__(self, places: list[ChunkPlace], seed: int, fill_s: float | None) -> None:
+    def __init__(self, places: list[ChunkPlan], seed: int, fill_s: float | None) -> None:
         """Reading for at most `fill_s`. With None, what is held never depends on the clock."""
-        self.held: list[Held] = []
+        self.held: list[LoadedChunk] = []
         self._places, self._rng = places, np.random.default_rng(seed)
         self._repeatable = fill_s is None
         self._reader = ThreadPoolExecutor(1, thread_name_prefix="countgeo-reader")
@@ -64,7 +64,7 @@ class Pool:
                 "The labelled ground holds no valid pixels. Check the images' no-data."
             )
 
-    def __enter__(self) -> "Pool":
+    def __enter__(self) -> "ChunkPool":
         return self
 
     def __exit__(
@@ -99,9 +99,9 @@ class Pool:
 
     def _read_next(self) -> None:
         place = next(self._upcoming, None)
-        self._next = self._reader.submit(Held.read, place) if place else None
+        self._next = self._reader.submit(LoadedChunk.read, place) if place else None
 
-    def _passes(self) -> Iterator[ChunkPlace]:
+    def _passes(self) -> Iterator[ChunkPlan]:
         """Endless random shares of the ground, each a poolful, in the order that files read best.
 
         Chunks with objects get at least half of each, however few they are.
@@ -116,5 +116,5 @@ class Pool:
                 yield self._places[index]
 
 
-def _size(held: Held) -> int:
+def _size(held: LoadedChunk) -> int:
     return held.chunk.pixels.nbytes + 2 * held.chunk.valid.size

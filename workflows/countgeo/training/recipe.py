@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from countgeo.errors import InputError
-from countgeo_models.architecture import Architecture, GspSize, PetSize, TrunkSize
+from countgeo_models.network.architecture import Architecture, GspSize, PetSize, TrunkSize
 
 BUILT_IN = Path(__file__).with_name("recipes")
 

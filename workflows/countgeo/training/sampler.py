@@ -6,12 +6,12 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from countgeo.training.pool import Held, Pool
+from countgeo.training.pool import ChunkPool, LoadedChunk
 from countgeo.training.recipe import Training
-from countgeo_models.augment import Augmenter, Batch
-from countgeo_models.network import Network
+from countgeo_models.network.network import Network
+from countgeo_models.training.augment import Augmenter, Batch
 from countgeo_pipeline.arrays import Floats, Pixels
-from countgeo_pipeline.grid import Box
+from countgeo_pipeline.geometry.box import Box
 from countgeo_pipeline.labels.chunks import Chunk
 
 _OVERHANG_PX = 16
@@ -21,7 +21,7 @@ _MAX_BATCH_PX = 2**20
 
 
 class Sampler:
-    def __init__(self, pool: Pool, training: Training, network: Network, seed: int) -> None:
+    def __init__(self, pool: ChunkPool, training: Training, network: Network, seed: int) -> None:
         self._pool, self._training, self._network = pool, training, network
         self._rng = np.random.default_rng(seed)
         self._colours = network.mean.cpu(), network.spread.cpu()
@@ -76,7 +76,7 @@ class Sampler:
             picks.append((held.chunk, centre.clip(middle - leeway, middle + leeway).round()))
         return side, picks
 
-    def _draw(self, on_object: bool) -> tuple[Held, Floats]:
+    def _draw(self, on_object: bool) -> tuple[LoadedChunk, Floats]:
         ends = self._landmarks if on_object else self._spots
         drawn = self._rng.integers(ends[-1])
         index = np.searchsorted(ends, drawn, side="right")

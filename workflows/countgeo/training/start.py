@@ -7,15 +7,15 @@ import numpy as np
 import torch
 
 from countgeo.errors import InputError
-from countgeo.training.pool import Pool
+from countgeo.training.pool import ChunkPool
 from countgeo.training.recipe import Recipe
-from countgeo_models.architecture import Architecture
 from countgeo_models.card import Card, Imagery
 from countgeo_models.model_file import Model
-from countgeo_models.network import Network
-from countgeo_models.pretrained import Weights, load_pretrained
-from countgeo_pipeline.grid import Scale
-from countgeo_pipeline.looks import UsualLook
+from countgeo_models.network.architecture import Architecture
+from countgeo_models.network.network import Network
+from countgeo_models.network.pretrained import Weights, load_pretrained
+from countgeo_pipeline.imagery.grid import Scale
+from countgeo_pipeline.statistics.appearance import AppearanceRange
 
 _SAMPLE_PX = 1_000_000
 _FILL = -9999
@@ -23,7 +23,7 @@ _FILL = -9999
 log = logging.getLogger("countgeo")
 
 
-def describe_imagery(pool: Pool, scale: Scale, scaled: bool, takes_grey: bool) -> Imagery:
+def describe_imagery(pool: ChunkPool, scale: Scale, scaled: bool, takes_grey: bool) -> Imagery:
     chunks = [held.chunk for held in pool.held]
     step = int(np.sqrt(sum(chunk.valid.size for chunk in chunks) / _SAMPLE_PX)) + 1
     values = np.hstack([c.pixels[:, ::step, ::step][:, c.valid[::step, ::step]] for c in chunks])
@@ -45,7 +45,7 @@ def describe_imagery(pool: Pool, scale: Scale, scaled: bool, takes_grey: bool) -
         takes_grey=takes_grey,
         pixel_size=scale.size,
         in_metres=scale.in_metres,
-        usual_look=UsualLook.of((chunk.pixels, chunk.valid) for chunk in chunks),
+        usual_look=AppearanceRange.of((chunk.pixels, chunk.valid) for chunk in chunks),
     )
 
 

@@ -6,16 +6,16 @@ from dataclasses import replace
 import numpy as np
 import shapely
 
-from countgeo.counting import Counter
-from countgeo.scoring import take_readings
+from countgeo.counting.counter import Counter
+from countgeo.counting.scoring import predict_samples
 from countgeo.training.dataset import Dataset
-from countgeo_pipeline.labels.labelled import Labelled
+from countgeo_pipeline.labels.area import LabelledArea
 
 _WIDTH_PX = 96
 """How far from the regions, in working pixels. Near ground is most like what was learned."""
 
 
-def surroundings(data: Dataset) -> list[Labelled]:
+def surroundings(data: Dataset) -> list[LabelledArea]:
     """For each training scene, the unknown ground around its regions. It may be empty."""
     rings = []
     for item in data.training:
@@ -24,16 +24,18 @@ def surroundings(data: Dataset) -> list[Labelled]:
             block.region for block in data.validation if block.scene.name == item.scene.name
         ]
         around = item.region.buffer(width, join_style="mitre") & item.scene.frame
-        rings.append(Labelled(item.scene, around - shapely.union_all([item.region, *held_out])))
+        rings.append(LabelledArea(item.scene, around - shapely.union_all([item.region, *held_out])))
     return rings
 
 
-def with_inferred_labels(data: Dataset, rings: list[Labelled], counter: Counter) -> list[Labelled]:
+def with_inferred_labels(
+    data: Dataset, rings: list[LabelledArea], counter: Counter
+) -> list[LabelledArea]:
     """The training ground, widened by its surroundings with the model's points as their dots."""
     widened = []
     for item, ring in zip(data.training, rings, strict=True):
         if ring.region.area >= 1:
-            (found,) = take_readings(counter, [ring])
+            (found,) = predict_samples(counter, [ring])
             dots = np.vstack([item.dots, found.points])
             item = replace(item, region=item.region | ring.region, dots=dots)
         widened.append(item)

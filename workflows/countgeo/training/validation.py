@@ -9,18 +9,18 @@ import msgspec
 import numpy as np
 import torch
 
-from countgeo.counting import Counter, tiling_for
-from countgeo.scoring import Accuracy, Reading, blend_for, score, those_seen
+from countgeo.counting.counter import Counter, tiling_for
+from countgeo.counting.scoring import Accuracy, SamplePrediction, blend_for, only_covered, score
+from countgeo.inputs.units import Length
 from countgeo.training.intervals import fit_margins, read_samples
-from countgeo.units import Length
 from countgeo_models.card import Calibration
-from countgeo_models.hardware import choose_precision
+from countgeo_models.inference.devices import choose_precision
+from countgeo_models.inference.predictor import Predictor
 from countgeo_models.model_file import Model
-from countgeo_models.predictor import Predictor
-from countgeo_pipeline.grid import Scale
-from countgeo_pipeline.labels.labelled import Labelled
-from countgeo_pipeline.margins import LEAST_SAMPLES
+from countgeo_pipeline.imagery.grid import Scale
+from countgeo_pipeline.labels.area import LabelledArea
 from countgeo_pipeline.output.measures import Blend
+from countgeo_pipeline.statistics.intervals import LEAST_SAMPLES
 
 _LOWEST_THRESHOLD = 0.05
 _LOW_THRESHOLDS = (0.1, 0.2, 0.3)
@@ -36,7 +36,7 @@ log = logging.getLogger("countgeo")
 
 @dataclass(frozen=True)
 class Validator:
-    samples: list[Labelled]
+    samples: list[LabelledArea]
     scale: Scale
     radius: Length
     device: torch.device
@@ -58,28 +58,32 @@ class Validator:
 
     def calibrate(self, model: Model) -> tuple[Calibration, Accuracy]:
         samples = list(read_samples(self._uncalibrated(model), self.samples))
-        readings = those_seen([sample.whole for sample in samples])
+        predictions = only_covered([sample.whole for sample in samples])
         heads = bool(model.network.gsp), bool(model.network.pet)
-        settle = partial(self._settle, *heads, self._floor(readings))
-        calibration = settle(readings)
-        _warn(readings, heads[0])
-        if len(readings) >= LEAST_SAMPLES:
+        settle = partial(self._settle, *heads, self._floor(predictions))
+        calibration = settle(predictions)
+        _warn(predictions, heads[0])
+        if len(predictions) >= LEAST_SAMPLES:
             seen = [sample for sample in samples if sample.whole.is_seen]
             margin, gsp_margin = fit_margins(seen, settle, *heads)
             calibration = msgspec.structs.replace(calibration, margin=margin, gsp_margin=gsp_margin)
-        readings = [r.calibrated(calibration.gsp_scale, calibration.threshold) for r in readings]
+        predictions = [
+            r.calibrated(calibration.gsp_scale, calibration.threshold) for r in predictions
+        ]
         card = msgspec.structs.replace(model.card, calibration=calibration)
-        return calibration, score(readings, blend_for(card), self.radius)
+        return calibration, score(predictions, blend_for(card), self.radius)
 
-    def _floor(self, readings: list[Reading]) -> float:
+    def _floor(self, predictions: list[SamplePrediction]) -> float:
         """The lowest threshold worth having, which is that with the best F among the low ones.
 
         Where some objects go unseen, a lower one would make up their number with false points.
         """
-        even = _threshold(readings, sum(r.truth.count for r in readings), self.prior.threshold)
+        even = _threshold(
+            predictions, sum(r.truth.count for r in predictions), self.prior.threshold
+        )
 
         def f_at(threshold: float) -> float:
-            kept = [reading.calibrated(1, threshold) for reading in readings]
+            kept = [prediction.calibrated(1, threshold) for prediction in predictions]
             points = score(kept, Blend(False, True, 0), self.radius).points
             return points.f if points else 0
 
@@ -87,12 +91,18 @@ class Validator:
         best = max(even, *higher, key=f_at) if higher else even
         return 0 if best == even else best
 
-    def _settle(self, gsp: bool, pet: bool, floor: float, readings: list[Reading]) -> Calibration:
-        true = sum(reading.truth.count for reading in readings)
-        gsp_scale = _gsp_scale(readings, true, self.prior.gsp_scale) if gsp else 1.0
-        threshold = self.threshold or max(_threshold(readings, true, self.prior.threshold), floor)
-        readings = [reading.calibrated(gsp_scale, threshold) for reading in readings]
-        blend = Blend(gsp, pet, _gsp_weight(readings) if len(readings) >= _ENOUGH_SAMPLES else 1.0)
+    def _settle(
+        self, gsp: bool, pet: bool, floor: float, predictions: list[SamplePrediction]
+    ) -> Calibration:
+        true = sum(prediction.truth.count for prediction in predictions)
+        gsp_scale = _gsp_scale(predictions, true, self.prior.gsp_scale) if gsp else 1.0
+        threshold = self.threshold or max(
+            _threshold(predictions, true, self.prior.threshold), floor
+        )
+        predictions = [prediction.calibrated(gsp_scale, threshold) for prediction in predictions]
+        blend = Blend(
+            gsp, pet, _gsp_weight(predictions) if len(predictions) >= _ENOUGH_SAMPLES else 1.0
+        )
         return Calibration(threshold, gsp_scale, blend.weight, self._radius_px(), self.apart_px)
 
     def _uncalibrated(self, model: Model) -> Counter:
@@ -113,55 +123,59 @@ class Validator:
         return Counter(predictor, tiling_for(model.network, self.scale))
 
 
-def _warn(readings: list[Reading], gsp: bool) -> None:
-    true, total = np.sum([(r.truth.count, r.gsp_count) for r in readings], axis=0)
+def _warn(predictions: list[SamplePrediction], gsp: bool) -> None:
+    true, total = np.sum([(r.truth.count, r.gsp_count) for r in predictions], axis=0)
     if gsp and not total / _MAX_CORRECTION <= _trusted(true, total) <= total * _MAX_CORRECTION:
         log.warning("The model counts %.0f objects of %.0f. Train for longer.", total, true)
-    if len(readings) < _ENOUGH_SAMPLES or true < _ENOUGH_OBJECTS:
+    if len(predictions) < _ENOUGH_SAMPLES or true < _ENOUGH_OBJECTS:
         log.warning(
             "Validation has only %.0f objects in %d images or blocks, and says little.",
             true,
-            len(readings),
+            len(predictions),
         )
-    if len(readings) < LEAST_SAMPLES:
+    if len(predictions) < LEAST_SAMPLES:
         log.warning(
             "This model will give no count_low and count_high: they need %d validation images or "
             "blocks, and it has %d.",
             LEAST_SAMPLES,
-            len(readings),
+            len(predictions),
         )
 
 
-def _gsp_scale(readings: list[Reading], true: float, prior: float) -> float:
+def _gsp_scale(predictions: list[SamplePrediction], true: float, prior: float) -> float:
     """The factor that makes the total right, as far as the samples agree that it is wrong."""
-    total = max(sum(reading.gsp_count for reading in readings), 1e-6)
+    total = max(sum(prediction.gsp_count for prediction in predictions), 1e-6)
     change = _trusted(true, prior * total) - prior * total
-    if 1 < len(readings) < _ENOUGH_SAMPLES:
+    if 1 < len(predictions) < _ENOUGH_SAMPLES:
         # So few can all be hard or all easy. This takes off what their scatter could explain.
-        errors = [r.truth.count - r.gsp_count * true / total for r in readings]
+        errors = [r.truth.count - r.gsp_count * true / total for r in predictions]
         chance = len(errors) * float(np.var(errors, ddof=1))
         change *= max(1 - chance / max((true - prior * total) ** 2, 1e-6), 0)
     return float(np.clip(prior + change / total, 1 / _MAX_CORRECTION, _MAX_CORRECTION))
 
 
-def _threshold(readings: list[Reading], true: float, prior: float) -> float:
+def _threshold(predictions: list[SamplePrediction], true: float, prior: float) -> float:
     """The score at which there are as many points as objects, and so precision equals recall.
 
     F is nearly flat around there, and its own peak wanders with the noise of a small sample.
     """
-    scores = np.sort(np.concatenate([[1, _LOWEST_THRESHOLD], *(r.scores for r in readings)]))[::-1]
+    scores = np.sort(np.concatenate([[1, _LOWEST_THRESHOLD], *(r.scores for r in predictions)]))[
+        ::-1
+    ]
     kept = min(round(_trusted(true, int((scores[1:] >= prior).sum()))), len(scores) - 2)
     highest, lowest = scores[kept : kept + 2]
     margin = (highest - lowest) / 10
     return float(np.clip(prior, lowest + margin, highest - margin))
 
 
-def _gsp_weight(readings: list[Reading]) -> float:
+def _gsp_weight(predictions: list[SamplePrediction]) -> float:
     """The mean of the heads, unless one alone does better by more than twice the standard error.
 
     Averaging cancels some of each head's noise, and a narrow win on a few images is mostly luck.
     """
-    gsp, points, true = np.array([(r.gsp_count, len(r.points), r.truth.count) for r in readings]).T
+    gsp, points, true = np.array(
+        [(r.gsp_count, len(r.points), r.truth.count) for r in predictions]
+    ).T
     mean_errors = np.abs((gsp + points) / 2 - true)
     sure_gains = {0.5: 0.0}
     for weight, counts in ((1.0, gsp), (0.0, points)):

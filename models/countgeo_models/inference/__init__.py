@@ -1,0 +1,1 @@
+"""Running a trained network fast, on a CPU or a GPU."""

@@ -1,0 +1,1 @@
+"""The network: trunks, and the GSP and PET heads."""

@@ -1,0 +1,73 @@
+"""Global Sum Pooling (Aich and Stavness, 2018), as a count map.
+
+The paper sums features over the image and applies a linear layer. The two commute, so here the
+layer comes first and gives a count per cell. The sum over any region is then its count.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from countgeo_models.network.architecture import CELL_PX, GspSize
+
+_EMPTY_LOGIT = -4.0
+"""An untrained head sees nearly empty ground, as most ground is."""
+
+
+class GspHead(nn.Module):
+    def __init__(self, size: GspSize, width: int) -> None:
+        super().__init__()
+        self.signed = size.signed
+        # A bias outside the softplus would add a count to every cell of empty ground.
+        self.linear = nn.Linear(width, 1, bias=not size.signed)
+        if size.signed:
+            nn.init.zeros_(self.linear.weight)
+        else:
+            nn.init.constant_(self.linear.bias, _EMPTY_LOGIT)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """(batch, width, rows, cols) -> fp32 counts, (batch, rows, cols)."""
+        linear: Tensor = self.linear(features.permute(0, 2, 3, 1)).float().squeeze(3)
+        return linear / CELL_PX**2 if self.signed else F.softplus(linear)
+
+
+def dots_per_cell(points: Sequence[Tensor], rows: int, cols: int) -> Tensor:
+    """Share each (col, row) dot between its four nearest cells -> (batch, rows, cols)."""
+
+    def shares(along_px: Tensor, cells: int) -> Tensor:
+        position = (along_px / CELL_PX - 0.5).clamp(0, cells - 1)
+        return (1 - (position[:, None] - torch.arange(cells).to(position)).abs()).relu()
+
+    return torch.stack([shares(p[:, 1], rows).T @ shares(p[:, 0], cols) for p in points])
+
+
+def window_loss(counts: Tensor, dots: Tensor, windows_px: Sequence[int], signed: bool) -> Tensor:
+    """The error of the sums over every window of each size, per object.
+
+    Small windows show where the objects are, and large ones hold the total right.
+    """
+    maps = torch.stack([counts, dots], dim=1)
+    losses = []
+    for window_px in windows_px:
+        side = min(window_px // CELL_PX, *counts.shape[1:])
+        sums = F.avg_pool2d(maps, side, max(side // 4, 1), divisor_override=1)
+        losses.append(_error(sums[:, 0], sums[:, 1], signed).mean() * counts.numel() / side**2)
+    return torch.stack(losses).mean() / dots.sum().clamp(min=len(dots))
+
+
+def total_loss(counts: Tensor, totals: Tensor, signed: bool) -> Tensor:
+    """The error of each patch's sum, where one number is all that is known of it."""
+    return _error(counts.sum((1, 2)), totals, signed).mean()
+
+
+def _error(predicted: Tensor, true: Tensor, signed: bool) -> Tensor:
+    """The Poisson deviance, or for a signed head, which has none, the absolute error.
+
+    The deviance is least at the mean count. An absolute error settles on the median, which in a
+    small window is zero.
+    """
+    if signed:
+        return (predicted - true).abs()
+    return predicted - true + torch.xlogy(true, true) - true * (predicted + 1e-6).log()

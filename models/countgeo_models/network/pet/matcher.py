@@ -1,0 +1,29 @@
+"""Bipartite matching of point queries to labelled dots."""
+
+from collections.abc import Sequence
+
+import torch
+from scipy.optimize import linear_sum_assignment
+from torch import Tensor
+
+from countgeo_models.network.pet.quadtree import Queries
+
+COST_PER_PX = 0.05
+
+
+@torch.no_grad()
+def match(queries: Queries, dots: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """Give each dot the one query that is nearest and surest, image by image.
+
+    Returns the indices of the matched queries, (m,), and their dots, (m, 2).
+    """
+    image, point = queries.image.cpu(), queries.point.cpu()
+    probability = queries.logit.sigmoid().cpu()
+    matched, targets = [], []
+    for index, labelled in enumerate(dots):
+        own = (image == index).nonzero().squeeze(1)
+        cost = COST_PER_PX * torch.cdist(labelled.cpu(), point[own]) - probability[own]
+        dot, query = linear_sum_assignment(cost.numpy())
+        matched.append(own[query])
+        targets.append(labelled[dot])
+    return torch.cat(matched).to(queries.point.device), torch.cat(targets)

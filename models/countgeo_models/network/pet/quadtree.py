@@ -1,0 +1,133 @@
+"""The PET head: encode, decide which regions to split, and decode each with its own queries."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from countgeo_models.network.architecture import CELL_PX, PetSize
+from countgeo_models.network.pet.transformer import DecoderLayer, EncoderLayer
+from countgeo_models.network.pet.windows import as_sequences, as_windows, centres_px, sine_embedding
+from countgeo_models.network.trunks import Features
+
+_UNLIKELY_LOGIT = -3.0
+"""Most queries find nothing and most regions are sparse, so both start out unlikely."""
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """What the decoder works from. Maps are (batch, rows, cols, channels)."""
+
+    fine: Tensor
+    tokens: Tensor
+    memory: Tensor
+    split_logits: Tensor
+    """The split map before its sigmoid: (batch, regions down, regions across)."""
+
+
+@dataclass(frozen=True)
+class Queries:
+    """The decoded point queries of a whole batch. Positions are fp32 (col, row) pixels."""
+
+    image: Tensor
+    """(n,) the index in the batch"""
+    anchor: Tensor
+    """(n, 2) where the query stands"""
+    point: Tensor
+    """(n, 2) where it puts its object"""
+    logit: Tensor
+    """(n,)"""
+
+    def __getitem__(self, index: Tensor) -> "Queries":
+        return Queries(self.image[index], self.anchor[index], self.point[index], self.logit[index])
+
+
+class Level(nn.Module):
+    """One level of the quadtree: the positions of its queries, and its prediction head.
+
+    Each level has as many queries in a window, so a deeper one has smaller windows.
+    """
+
+    centres: Tensor
+    position: Tensor
+    memory_position: Tensor
+
+    def __init__(self, size: PetSize, depth: int) -> None:
+        super().__init__()
+        self.stride_px = CELL_PX >> depth
+        self.memory_window = (size.region[0] >> depth, size.region[1] >> depth)
+        for name, centres in (
+            ("position", centres_px(size.region, self.stride_px)),
+            ("memory_position", centres_px(self.memory_window, CELL_PX)),
+        ):
+            self.register_buffer(name, sine_embedding(centres, size.width), persistent=False)
+        # Whole numbers, so that a change of precision leaves them alone.
+        whole_px = centres_px(size.region, self.stride_px).long()
+        self.register_buffer("centres", whole_px, persistent=False)
+        predict = nn.Linear(size.width, 3)
+        with torch.no_grad():
+            predict.weight.mul_(0.1)
+            predict.bias.copy_(torch.tensor([_UNLIKELY_LOGIT, 0, 0]))
+        self.head = nn.Sequential(nn.Linear(size.width, size.width), nn.ReLU(inplace=True), predict)
+
+
+class PetHead(nn.Module):
+    def __init__(self, size: PetSize, fine_width: int, coarse_width: int) -> None:
+        super().__init__()
+        self.size = size
+        self.embed = nn.Linear(coarse_width, size.width)
+        self.embed_fine = nn.Linear(fine_width, size.width)
+        self.encoder = nn.Sequential(*(EncoderLayer(size, w) for w in size.encoder_windows))
+        self.splitter = nn.Linear(size.width, 1)
+        nn.init.constant_(self.splitter.bias, _UNLIKELY_LOGIT)
+        self.decoder = nn.ModuleList(DecoderLayer(size) for _ in range(size.decoder_layers))
+        self.sparse = Level(size, depth=0)
+        self.dense = Level(size, depth=1)
+
+    def encode(self, features: Features) -> Encoding:
+        """Run progressive window attention, and the splitter on its result."""
+        tokens = self.embed(features.coarse.permute(0, 2, 3, 1).to(self.embed.weight))
+        memory = self.encoder(tokens)
+        pooled = F.avg_pool2d(memory.permute(0, 3, 1, 2), self.size.region).permute(0, 2, 3, 1)
+        split_logits = self.splitter(pooled).squeeze(3).float()
+        return Encoding(features.fine.permute(0, 2, 3, 1), tokens, memory, split_logits)
+
+    def decode(self, encoding: Encoding, split: Tensor) -> Queries:
+        """Decode dense queries in the regions where `split` is true, and sparse ones elsewhere."""
+        if self.size.queries != "quadtree":
+            split = torch.full_like(split, self.size.queries == "dense")
+        rows, cols = self.size.region
+        sparse = (~split).nonzero(as_tuple=True)
+        content = as_windows(encoding.tokens, (rows, cols))[sparse]
+        levels = [self._decode_level(self.sparse, content, encoding.memory, sparse)]
+
+        dense = _upsample(split, dims=(1, 2)).nonzero(as_tuple=True)
+        if len(dense[0]):
+            # The pyramid's last top-down step, taken only under the dense queries.
+            above = as_windows(encoding.tokens, self.dense.memory_window)[dense]
+            content = self.embed_fine(as_windows(encoding.fine, (rows, cols))[dense].to(above))
+            content = content + _upsample(above, dims=(1, 2))
+            levels.append(self._decode_level(self.dense, content, encoding.memory, dense))
+        return Queries(*(torch.cat(parts) for parts in zip(*levels, strict=True)))
+
+    def _decode_level(
+        self, level: Level, content: Tensor, memory: Tensor, windows: tuple[Tensor, ...]
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The fields of `Queries`, for the windows that (image, down, across) list."""
+        x = as_sequences(content)
+        memory = as_sequences(as_windows(memory, level.memory_window)[windows])
+        for layer in self.decoder:
+            x = layer(x, level.position, memory, level.memory_position)
+        predicted = level.head(x).flatten(0, 1).float()
+
+        image, down, across = windows
+        rows, cols = self.size.region
+        corner = torch.stack([across * cols, down * rows], dim=1) * level.stride_px
+        anchor = (corner[:, None] + level.centres.float()).flatten(0, 1)
+        point = anchor + predicted[:, 1:].tanh() * self.size.reach_px
+        return image.repeat_interleave(rows * cols), anchor, point, predicted[:, 0]
+
+
+def _upsample(values: Tensor, dims: tuple[int, int]) -> Tensor:
+    return values.repeat_interleave(2, dims[0]).repeat_interleave(2, dims[1])

@@ -1,0 +1,1 @@
+"""Reading vector files and tables, and the fields that they hold."""

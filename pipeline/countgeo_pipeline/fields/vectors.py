@@ -1,0 +1,162 @@
+"""Reading a vector file, whatever its format, with its attributes exactly as stored."""
+
+import json
+import re
+import zipfile
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyogrio
+import shapely
+from pyogrio.errors import DataLayerError, DataSourceError
+
+from countgeo_pipeline.arrays import Ints, Shapes
+from countgeo_pipeline.errors import InputError
+from countgeo_pipeline.geometry.crs import crs_name, is_on_earth
+from countgeo_pipeline.imagery.remote import display_name
+
+MAX_FEATURES = 20_000_000
+_KML_STYLING = ("altitudeMode", "tessellate", "extrude", "visibility", "drawOrder", "icon")
+
+
+@dataclass(frozen=True)
+class Vectors:
+    shapes: Shapes
+    """As stored: they may be missing, invalid or three-dimensional."""
+    attributes: pa.Table
+    crs: str | None
+
+
+def read_vectors(path: Path, layer: str | None, how_to_choose: str, usual: str = "") -> Vectors:
+    """Read the layer named, else the only one, else the `usual` one."""
+    if not path.exists():
+        raise InputError(
+            f"{display_name(str(path))} does not exist. Give the path of a local file."
+        )
+    try:
+        if path.suffix.lower() in (".parquet", ".geoparquet"):
+            return _read_parquet(path)
+        source = _inside_zip(path) if path.suffix.lower() == ".zip" else str(path)
+        names = [name for name, geometry_type in pyogrio.list_layers(source) if geometry_type]
+        chosen = layer or (names[0] if len(names) == 1 else usual)
+        if not names:
+            raise InputError(f"{path} holds no geometry. Export it from a GIS as a GeoPackage.")
+        if chosen not in names:
+            raise InputError(f"{path} has the layers {', '.join(names)}. {how_to_choose}.")
+        return _read_layer(path, source, chosen)
+    except InputError:
+        raise
+    except (DataSourceError, DataLayerError, OSError, ValueError, NotImplementedError) as error:
+        raise InputError(
+            f"{path} cannot be read as a vector file ({error}). Export it again as a GeoPackage."
+        ) from error
+
+
+def _read_layer(path: Path, source: str, layer: str) -> Vectors:
+    about = pyogrio.read_info(source, layer=layer)
+    if about["features"] > MAX_FEATURES:
+        raise InputError(f"{path} has more than {MAX_FEATURES:,} features. Split it.")
+    if path.suffix.lower() == ".shp":
+        _check_shapefile_length(path)
+    if about["driver"] == "ESRI Shapefile" and not len(about["fields"]):
+        raise InputError(
+            f"{path} has no .dbf, which holds a shapefile's attributes. Copy all its files."
+        )
+    # Arrow keeps integers that have blanks. The other reader turns curves into straight edges.
+    _, keys, wkb, _ = pyogrio.raw.read(source, layer=layer, columns=[], return_fids=True)
+    as_text = {"DATE_AS_STRING": "YES"} if about["driver"] == "GeoJSON" else {}
+    _, keyed = pyogrio.read_arrow(
+        source, layer=layer, read_geometry=False, return_fids=True, **as_text
+    )
+    attributes = _in_order(keyed, keys).remove_column(0)
+    try:
+        attributes.validate(full=True)
+    except ValueError:
+        raise InputError(
+            f"{path} holds text that is not UTF-8. Save it as UTF-8 or, for a shapefile, name its "
+            "encoding in a .cpg file beside it, such as CP1252."
+        ) from None
+    if "KML" in about["driver"]:
+        attributes = attributes.drop_columns(
+            [name for name in _KML_STYLING if name in attributes.column_names]
+        )
+    key = about["fid_column"]
+    if not key and about["driver"] == "GeoJSON" and _has_feature_ids(path):
+        key = "id"
+    is_row_number = key == "fid" and np.array_equal(keys, np.arange(len(keys)) + 1)
+    if key and key not in attributes.column_names and not is_row_number:
+        attributes = attributes.add_column(0, key, pa.array(keys))  # A GIS shows it as a column.
+    return Vectors(shapely.from_wkb(wkb, on_invalid="fix"), attributes, _crs(about["crs"]))
+
+
+def _in_order(keyed: pa.Table, keys: Ints) -> pa.Table:
+    """Sort rows by the key in their first column. A database may give them in an index's order."""
+    found = keyed.column(0).to_numpy()
+    if np.array_equal(found, keys):
+        return keyed
+    if not np.array_equal(np.sort(found), np.unique(keys)) or len(found) != len(keys):
+        raise OSError("its shapes do not match its rows of attributes")
+    return keyed.take(np.argsort(found)[np.argsort(np.argsort(keys))])
+
+
+def _has_feature_ids(path: Path) -> bool:
+    """GDAL takes a GeoJSON feature's integer id as its key, and otherwise counts from 0."""
+    with path.open("rb") as file:
+        return bool(re.search(rb'"id"\s*:\s*\d+\s*[,}]', file.read(2**24)))
+
+
+def _check_shapefile_length(path: Path) -> None:
+    """GDAL gives the rows that were cut off as rows with no geometry."""
+    with path.open("rb") as file:
+        stated_words = int.from_bytes(file.read(28)[24:], "big")
+    if path.stat().st_size < 2 * stated_words:
+        raise OSError("it is cut short")
+
+
+def _inside_zip(path: Path) -> str:
+    """GDAL looks only at the top of an archive, and people zip the folder."""
+    if not zipfile.is_zipfile(path):
+        raise OSError("it is not a whole zip archive")
+    with zipfile.ZipFile(path) as archive:
+        names = [Path(name) for name in archive.namelist()]
+    folders = {n.parent for n in names if n.suffix.lower() == ".shp" and n.name[0] != "."}
+    return f"/vsizip/{path.absolute() / folders.pop()}" if len(folders) == 1 else str(path)
+
+
+def _read_parquet(path: Path) -> Vectors:
+    import geopandas
+    from pyarrow import parquet
+
+    frame = geopandas.read_parquet(path)
+    table = parquet.read_table(path)
+    # GeoPandas leaves out the boxes that serve as a spatial index.
+    names = set(frame.reset_index()) - set(frame.select_dtypes("geometry"))
+    attributes = {name: _storable(table[name]) for name in table.column_names if name in names}
+    no_columns = table.select([]).replace_schema_metadata()
+    crs = _crs(frame.crs.to_wkt() if frame.crs else None)
+    return Vectors(
+        frame.geometry.to_numpy(), pa.table(attributes) if attributes else no_columns, crs
+    )
+
+
+def _storable(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Parquet has types that a GeoPackage lacks. Such values are kept as text."""
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        return _storable(column.cast(kind.value_type))
+    if pa.types.is_nested(kind):
+        as_text = partial(json.dumps, default=str, ensure_ascii=False)
+    elif pa.types.is_null(kind) or pa.types.is_duration(kind) or pa.types.is_time(kind):
+        as_text = partial(str)
+    else:
+        return column
+    texts = [None if value is None else as_text(value) for value in column.to_pylist()]
+    return pa.chunked_array([texts], pa.string())
+
+
+def _crs(stated: str | None) -> str | None:
+    crs = crs_name(stated) if stated else None
+    return crs if crs and is_on_earth(crs) else None

@@ -1,0 +1,1 @@
+"""CRSs, shapes, points, and exact sums over polygons."""

@@ -1,0 +1,107 @@
+"""Map coordinates and what they measure on the ground."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+import shapely
+from pyproj import CRS, Transformer
+from pyproj.exceptions import CRSError
+
+from countgeo_pipeline.arrays import Floats, Shapes
+from countgeo_pipeline.errors import InputError
+from countgeo_pipeline.geometry.shapes import repaired
+
+LON_LAT = "EPSG:4326"
+_EQUAL_AREA = "EPSG:6933"
+_EARTH_RADIUS_M = 6_378_137
+_SCALE_STEP = 1.02
+_STRAIGHT_M = 200
+"""An edge this long bends by about a millimetre from one projection to another."""
+
+
+@lru_cache(maxsize=256)
+def crs_name(crs: str) -> str:
+    """One spelling for each horizontal CRS, so that equal ones compare equal."""
+    try:
+        parsed = CRS.from_user_input(crs).to_2d()
+    except CRSError as error:
+        raise InputError(f"{crs[:60]!r} is not a CRS. Give one such as EPSG:32612.") from error
+    authority = parsed.to_authority(min_confidence=90)
+    return ":".join(authority) if authority else parsed.to_wkt()
+
+
+def is_on_earth(crs: str) -> bool:
+    """False for a local engineering CRS, which nothing can be reprojected to or from."""
+    return _parse(crs).geodetic_crs is not None
+
+
+def crs_around(crs: str, x: float, y: float) -> str:
+    """A CRS for the whole Earth whose only seam is on the far side from a place."""
+    lon, lat = reproject(np.array([[x, y]]), crs, LON_LAT)[0]
+    return f"+proj=laea +lon_0={lon:.0f} +lat_0={lat:.0f} +datum=WGS84 +type=crs"
+
+
+def metres_per_unit(crs: str, x: float, y: float) -> tuple[float, float]:
+    """The ground length of one unit along the x and y axes, at a place.
+
+    It is rounded to 2% steps from the CRS's nominal unit. UTM then gives exactly 1, and
+    neighbouring scenes in degrees or Web Mercator nearly always agree.
+    """
+    nominal = _nominal_metres(crs)
+    step = 10 / nominal
+    xy = np.array([[x, y], [x + step, y], [x, y - math.copysign(step, y)]])
+    lon, lat = reproject(xy, crs, LON_LAT).T
+    ellipsoid = _parse(LON_LAT).get_geod()
+    assert ellipsoid is not None
+    lengths_m = np.array(ellipsoid.inv(lon[[0, 0]], lat[[0, 0]], lon[1:], lat[1:])[2])
+    with np.errstate(divide="ignore"):
+        steps = np.round(np.log(lengths_m / 10) / math.log(_SCALE_STEP))
+    along_x, along_y = nominal * _SCALE_STEP**steps
+    return float(along_x), float(along_y)
+
+
+def areas_m2(shapes: Shapes, crs: str | None) -> Floats:
+    """Planar areas where the CRS is true to scale, as GIS users expect, else ellipsoidal."""
+    if crs is None:
+        return np.full(len(shapes), np.nan)
+    planar = shapely.area(shapes) * _nominal_metres(crs) ** 2
+    true = shapely.area(reproject_shapes(shapes, crs, _EQUAL_AREA))
+    true_to_scale = _parse(crs).is_projected & np.isclose(planar, true, rtol=0.005, atol=0)
+    return np.asarray(np.where(true_to_scale, planar, true))
+
+
+def reproject(xy: Floats, source: str | None, target: str | None) -> Floats:
+    """(n, 2) coordinates in another CRS. With no CRS on either side they stay as they are."""
+    if source == target or source is None or target is None:
+        return xy
+    return np.column_stack(_transformer(source, target).transform(xy[:, 0], xy[:, 1]))
+
+
+def reproject_shapes(shapes: Shapes, source: str | None, target: str | None) -> Shapes:
+    """Shapes in another CRS. One that the CRS cannot hold becomes empty."""
+    if source == target or source is None or target is None:
+        return shapes
+    longest = np.maximum(_STRAIGHT_M / _nominal_metres(source), shapely.length(shapes) / 1000)
+    moved: Shapes = shapely.transform(
+        shapely.segmentize(shapes, longest), lambda xy: reproject(xy, source, target)
+    )
+    xy, owner = shapely.get_coordinates(moved, return_index=True)
+    moved[owner[~np.isfinite(xy).all(axis=1)]] = shapely.Polygon()
+    return repaired(moved)
+
+
+@lru_cache(maxsize=256)
+def _parse(crs: str) -> CRS:
+    return CRS.from_user_input(crs)
+
+
+@lru_cache(maxsize=256)
+def _transformer(source: str, target: str) -> Transformer:
+    return Transformer.from_crs(source, target, always_xy=True)
+
+
+def _nominal_metres(crs: str) -> float:
+    parsed = _parse(crs)
+    factor = parsed.axis_info[0].unit_conversion_factor  # To metres, or to radians.
+    return factor * _EARTH_RADIUS_M if parsed.is_geographic else factor

@@ -1,0 +1,1 @@
+"""Finding, opening, reading and resampling scenes."""

@@ -1,0 +1,115 @@
+"""Open rasters, shared between the threads of a process."""
+
+import threading
+import warnings
+import weakref
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import rasterio
+from rasterio._err import CPLE_BaseError
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.session import DummySession
+
+from countgeo_pipeline.errors import SceneError
+from countgeo_pipeline.imagery.remote import (
+    censor_rasterio_logs,
+    gdal_options,
+    gdal_path,
+    is_remote,
+    without_secrets,
+)
+from countgeo_pipeline.imagery.row_cache import row_caches
+
+CACHE_BYTES = 256 * 2**20
+"""GDAL's default is 5% of RAM. This holds three rows of tiles of a striped 18k scene."""
+
+_GDAL_OPTIONS: dict[str, object] = {
+    # Otherwise libjpeg fills the missing part of a truncated file with grey, and only warns.
+    "GDAL_ERROR_ON_LIBJPEG_WARNING": True,
+    # The whole-image shortcut does not notice that a PNG is truncated.
+    "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,
+}
+
+# An image with no georeferencing is ordinary input here.
+warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
+censor_rasterio_logs()
+
+
+@dataclass
+class _Handle:
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    dataset: rasterio.DatasetReader | None = None
+
+
+@contextmanager
+def open_raster(source: str, name: str, version: str | None) -> Iterator[rasterio.DatasetReader]:
+    """Use a raster, one thread at a time. Any failure to read it becomes a `SceneError`.
+
+    GDAL caches decoded blocks per open dataset, so one shared handle decodes each block once, where
+    a handle per thread would decode every block under a halo, and every strip, again. With no
+    `version`, the file is opened afresh and not kept.
+    """
+    handle = _handle(source, version) if version else _Handle()
+    options = _GDAL_OPTIONS | (gdal_options(source) if is_remote(source) else {})
+    # GDAL finds cloud credentials itself. A real session would copy them into rasterio's log.
+    with handle.lock, rasterio.Env(session=DummySession(), GDAL_CACHEMAX=CACHE_BYTES, **options):
+        try:
+            if handle.dataset is None:
+                handle.dataset = rasterio.DatasetReader(gdal_path(source), sharing=False)
+                weakref.finalize(handle, _close, handle.dataset)
+            yield handle.dataset
+        except (RasterioError, CPLE_BaseError) as error:
+            if handle.dataset is not None:
+                handle.dataset.close()
+            handle.dataset = None
+            failure = SceneError(name, _explain(error, source))
+            try:
+                raise failure from None
+            finally:
+                # Dask would send GDAL's error along, which holds the URL and cannot be unpickled.
+                failure.__context__ = None
+        finally:
+            # A traceback must not keep it for the garbage collector, which could then close it in
+            # the middle of rasterio's entering an environment, and so corrupt that.
+            del handle
+
+
+def decoding_on(threads: int) -> AbstractContextManager[object]:
+    """Have the local TIFFs that this thread opens decode the blocks of a window in parallel.
+
+    A raster has one reader at a time, so without this no scene is read faster than by one core.
+    """
+    env: AbstractContextManager[object] = rasterio.Env(
+        session=DummySession(), GDAL_NUM_THREADS=threads
+    )
+    return env
+
+
+def close_all() -> None:
+    """Let go of every open raster. Each closes when its last reader has finished."""
+    _handle.cache_clear()
+    row_caches.clear()
+
+
+@lru_cache(maxsize=96)  # A tile can lie on three dozen small files, and shares a third of them.
+def _handle(source: str, version: str) -> _Handle:
+    return _Handle()
+
+
+def _close(dataset: rasterio.DatasetReader) -> None:
+    # Outside an environment, GDAL prints its messages itself, with nothing to censor them.
+    with nullcontext() if rasterio.env.hasenv() else rasterio.Env(session=DummySession()):
+        dataset.close()
+
+
+def _explain(error: BaseException, source: str) -> str:
+    detail = without_secrets(str(error.__cause__ or error))
+    fix = (
+        "Check the address, and that its credentials or its signature are still good"
+        if is_remote(source)
+        else "Check that the file is whole, or copy it again"
+    )
+    return f"cannot be read as an image ({detail}). {fix}."

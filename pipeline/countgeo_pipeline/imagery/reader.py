@@ -1,0 +1,150 @@
+"""Reading a scene's own pixels: band order, no-data and value scaling in one place."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from rasterio import DatasetReader
+from rasterio.windows import Window
+
+from countgeo_pipeline.arrays import Floats, Mask, Pixels
+from countgeo_pipeline.geometry.box import Box
+from countgeo_pipeline.imagery.bands import FULL_SCALE, Bands, find_data, sample_windows
+from countgeo_pipeline.imagery.handles import CACHE_BYTES, open_raster
+from countgeo_pipeline.imagery.row_cache import row_caches
+from countgeo_pipeline.imagery.scene import Scene
+
+PLAUSIBLE = (-FULL_SCALE, 4 * FULL_SCALE)
+"""Scaled values beyond these are no measurements, but fill such as -9999 that nobody marked."""
+_GAP_PX = 8
+"""A square of pure black this wide was never imaged. Anything smaller may be shadow."""
+_MAX_SAMPLE_PX = 2**14
+
+
+def read_window(scene: Scene, box: Box, tile_rows: int = 0) -> tuple[Pixels, Mask]:
+    """The pixels in a box inside the scene, as uint8 or float32, and which of them are valid.
+
+    `tile_rows` is the height of the tile that the box is part of, where it is only a part.
+    """
+    # Threads work in two rows of tiles at once, and not always in order.
+    rows_needed = scene.height if scene.from_top else max(box.shape[0], tile_rows)
+    fits_cache = 2 * rows_needed * scene.row_bytes <= CACHE_BYTES
+    pixels, valid = _without_gaps(scene, box, _stored if fits_cache else _spooled)
+    pixels = _scaled(pixels, valid, scene.bands)
+    if pixels.dtype != np.uint8 and scene.bands.value_range:
+        valid &= (pixels.min(axis=0) >= PLAUSIBLE[0]) & (pixels.max(axis=0) <= PLAUSIBLE[1])
+        pixels[:, ~valid] = 0
+    return pixels, valid
+
+
+def sample_values(scene: Scene, windows: int = 12) -> Floats:
+    """Scaled values, plausible or not, from a few places with data in the scene -> (bands, n)."""
+
+    def look(window: Window) -> Pixels:
+        pixels, valid = _sample(scene, window)
+        values = _scaled(pixels, valid, scene.bands)[:, valid]
+        return values[:, :: values.shape[1] // _MAX_SAMPLE_PX + 1]
+
+    found = find_data(scene.width, scene.height, scene.striped, look, windows)
+    return np.hstack([np.empty((scene.bands.count, 0)), *found])
+
+
+def valid_share(scene: Scene) -> float:
+    """An estimate of the part of a scene that holds data."""
+    windows = sample_windows(scene.width, scene.height)
+    return float(np.mean([_sample(scene, window)[1].mean() for window in windows]))
+
+
+def _sample(scene: Scene, w: Window) -> tuple[Pixels, Mask]:
+    box = Box(w.col_off, w.row_off, w.col_off + w.width, w.row_off + w.height)
+    return _without_gaps(scene, box, _stored)
+
+
+def _without_gaps(
+    scene: Scene, box: Box, read: Callable[[Scene, Box], tuple[Pixels, Mask]]
+) -> tuple[Pixels, Mask]:
+    """On a map that marks no no-data, black areas are a collar, or gaps between a VRT's sources."""
+    pixels, valid = read(scene, box)
+    bands = scene.bands
+    if not scene.crs or bands.alpha or bands.has_mask or bands.nodata is not None:
+        return pixels, valid
+    if pixels[0].all() or not (black := np.asarray(~pixels.any(axis=0))).any():
+        return pixels, valid
+    around = box
+    if black[[0, -1]].any() or black[:, [0, -1]].any():  # A square may reach beyond the box.
+        around = box.grown(_GAP_PX - 1) & Box(0, 0, scene.width, scene.height)
+        black = np.asarray(~read(scene, around)[0].any(axis=0))
+    return pixels, valid & ~_in_squares(black)[box.within(around)]
+
+
+def _in_squares(black: Mask) -> Mask:
+    """The pixels that lie in some square of `_GAP_PX` that is black throughout."""
+    if min(black.shape) < _GAP_PX:
+        return np.zeros_like(black)
+    steps = [2**power for power in range(_GAP_PX.bit_length() - 1)]  # Each doubles the reach.
+    for step in steps:
+        black = black[step:] & black[:-step]
+        black = black[:, step:] & black[:, :-step]
+    black = np.pad(black, _GAP_PX - 1)
+    for step in steps:
+        black = black[step:] | black[:-step]
+        black = black[:, step:] | black[:, :-step]
+    return black
+
+
+def _stored(scene: Scene, box: Box) -> tuple[Pixels, Mask]:
+    """Values as the file holds them, or a palette's colours, and which it marks as valid."""
+    bands = scene.bands
+    window = Window(box.left, box.top, *box.shape[::-1])
+    valid = np.ones(box.shape, dtype=bool)
+    with open_raster(scene.source, scene.name, scene.version) as dataset:
+        pixels = _read_bands(dataset, bands.indexes, window)
+        if bands.alpha:
+            valid &= dataset.read(bands.alpha, window=window) > 0
+        if bands.has_mask:
+            valid &= dataset.read_masks(bands.indexes[0], window=window) > 0
+        colours = _palette(dataset, bands) if bands.palette else None
+    if bands.nodata is not None:
+        # One band at 0 or 255 is only a dark or bright pixel. One at -9999 was not measured.
+        is_fill = bands.nodata < 0 or bands.nodata > np.iinfo(np.uint16).max
+        valid &= (np.all if is_fill else np.any)(pixels != bands.nodata, axis=0)
+    if pixels.dtype.kind == "f":
+        valid &= np.isfinite(pixels).all(axis=0)
+    if colours is not None:
+        pixels, opacity = np.split(colours[:, pixels[0]], [3])
+        valid &= opacity[0] > 0
+    return pixels, valid
+
+
+def _read_bands(dataset: DatasetReader, indexes: Sequence[int], window: Window) -> Pixels:
+    """Each is asked for once. Given a band twice, GDAL's threads race to fill the same block."""
+    distinct = list(dict.fromkeys(indexes))
+    pixels: Pixels = dataset.read(distinct, window=window)
+    return pixels if len(distinct) == len(indexes) else pixels[list(map(distinct.index, indexes))]
+
+
+def _spooled(scene: Scene, box: Box) -> tuple[Pixels, Mask]:
+    def decode(top: int, bottom: int) -> tuple[Pixels, Mask]:
+        return _stored(scene, Box(0, top, scene.width, min(bottom, scene.height)))
+
+    rows, cols = slice(box.top, box.bottom), slice(box.left, box.right)
+    return row_caches.of(scene, scene.width, scene.from_top).read(rows, cols, decode)
+
+
+def _scaled(pixels: Pixels, valid: Mask, bands: Bands) -> Pixels:
+    if pixels.dtype == np.uint8 and bands.value_range == (0, FULL_SCALE):
+        return pixels
+    with np.errstate(over="ignore"):  # Fill may be the largest float there is.
+        scaled = np.where(valid, pixels, 0).astype(np.float32)
+        if bands.value_range:
+            black, white = bands.value_range
+            scaled -= black
+            scaled /= (white - black) / FULL_SCALE
+    return scaled
+
+
+def _palette(dataset: DatasetReader, bands: Bands) -> Pixels:
+    """Red, green, blue and alpha for every index -> (4, indexes)."""
+    entries = dataset.colormap(bands.indexes[0])
+    colours = np.zeros((np.iinfo(bands.dtype).max + 1, 4), dtype=np.uint8)
+    colours[list(entries)] = list(entries.values())
+    return colours.T

@@ -1,0 +1,167 @@
+"""Bringing a scene's pixels onto a grid.
+
+A working pixel is the mean of the ground under it. Its weights follow from its place on the grid
+alone, so it is the same in every tile, and a file's overviews are never used.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from affine import Affine
+
+from countgeo_pipeline.arrays import Floats, Ints, Mask, Pixels
+from countgeo_pipeline.geometry.box import Box
+from countgeo_pipeline.imagery.grid import Grid
+from countgeo_pipeline.imagery.reader import read_window
+from countgeo_pipeline.imagery.scene import Scene
+from countgeo_pipeline.imagery.weights import Weights, weigh
+
+_MAX_READ_PX = 2**22
+"""A scene far finer than the grid is read in parts of this size, to keep memory bounded."""
+_EXACT_EVERY_PX = 32
+"""Between points this far apart, one projection is straight in another."""
+
+
+def read_on_grid(scene: Scene, grid: Grid, box: Box) -> tuple[Pixels, Mask]:
+    """A box of the grid, within the scene's extent, filled from that scene."""
+    to_scene = ~scene.transform @ grid.transform
+    if scene.crs != grid.crs or abs(to_scene.b) + abs(to_scene.d) > 1e-9:
+        return _warp(scene, grid, box)
+    col, row = ~to_scene @ (0, 0)
+    (left, top), (right, bottom) = to_scene @ box[:2], to_scene @ box[2:]
+    bounds = min(left, right), min(top, bottom), max(left, right), max(top, bottom)
+    across = _whole_step(to_scene.a, col, scene.width)
+    down = _whole_step(to_scene.e, row, scene.height)
+    if across and down:
+        pixels, valid = _reduced(scene, Box(*map(round, bounds)), abs(down), abs(across))
+        flipped = np.s_[..., :: np.sign(down), :: np.sign(across)]
+        return pixels[flipped], valid[flipped]
+
+    under = Box.around(*bounds)
+    cols = Weights.along(to_scene.a, col, box.left, box.right, scene.width)
+    rows = Weights.along(to_scene.e, row, box.top, box.bottom, scene.height)
+    return _in_parts(box.shape[0], under, partial(_average, scene, rows, cols, under.shape[0]))
+
+
+def _whole_step(step: float, origin: float, size: int) -> int:
+    """Along an axis, the scene's pixels in a working pixel, or 0 if working pixels split them.
+
+    The scene starts at `origin` on the grid. It is judged as a whole, so that every tile agrees.
+    """
+    whole = round(step)
+    edges = np.array([origin, origin + size / step]) * whole
+    return whole if np.abs(edges - (round(edges[0]), round(edges[0]) + size)).max() < 2e-3 else 0
+
+
+def _in_parts(
+    rows: int, under: Box, read: Callable[[int, int], tuple[Pixels, Mask]]
+) -> tuple[Pixels, Mask]:
+    """`read` gives the working rows from a start to a stop, out of `rows` that lie over `under`."""
+    step = math.ceil(rows / math.ceil(max(under.area, 1) / _MAX_READ_PX))
+    parts = [read(start, min(start + step, rows)) for start in range(0, rows, step)]
+    return np.concatenate([p for p, _ in parts], axis=1), np.concatenate([v for _, v in parts])
+
+
+def _reduced(scene: Scene, under: Box, down: int, across: int) -> tuple[Pixels, Mask]:
+    """What `_average` comes to for blocks of whole pixels, several times as fast."""
+    if down == across == 1:
+        return read_window(scene, under)
+
+    def read(start: int, stop: int) -> tuple[Pixels, Mask]:
+        part = under._replace(top=under.top + start * down, bottom=under.top + stop * down)
+        inside = part & Box(0, 0, scene.width, scene.height)
+        pixels, has_data = read_window(scene, inside, under.shape[0])
+        if inside != part:  # Blocks at the scene's edge hang over it.
+            left, top, right, bottom = np.abs(np.subtract(inside, part))
+            border = (top, bottom), (left, right)
+            pixels, has_data = np.pad(pixels, ((0, 0), *border)), np.pad(has_data, border)
+        return _block_means(pixels, has_data, down, across)
+
+    return _in_parts(under.shape[0] // down, under, read)
+
+
+def _block_means(pixels: Pixels, valid: Mask, down: int, across: int) -> tuple[Pixels, Mask]:
+    """The mean of the valid pixels in each block, in their own type, and which blocks have any."""
+    is_bytes, size = pixels.dtype == np.uint8, down * across
+    dtype = np.min_scalar_type(255 * size) if is_bytes else pixels.dtype
+    if valid.all():
+        counts = np.full((len(valid) // down, valid.shape[1] // across), size, dtype=np.float32)
+    else:
+        pixels, counts = pixels * valid, _sums(valid, down, across, dtype)
+    means = np.divide(_sums(pixels, down, across, dtype), counts.clip(1), dtype=np.float32)
+    return means.round(out=means).astype(np.uint8) if is_bytes else means, counts > 0
+
+
+def _sums(values: Pixels, down: int, across: int, dtype: np.dtype) -> Pixels:
+    """NumPy adds whole slices ten times as fast as it sums over a short axis."""
+    rows = values[..., ::down, :].astype(dtype)
+    for offset in range(1, down):
+        rows += values[..., offset::down, :]
+    sums = rows[..., ::across].copy()
+    for offset in range(1, across):
+        sums += rows[..., offset::across]
+    return sums
+
+
+def _average(
+    scene: Scene, rows: Weights, cols: Weights, tile_rows: int, start: int, stop: int
+) -> tuple[Pixels, Mask]:
+    """The working pixels in the rows from `start` to `stop`."""
+    rows, top, bottom = rows.part(start, stop)
+    cols, left, right = cols.part(0, cols.flat.shape[0])
+    pixels, has_data = read_window(scene, Box(left, top, right, bottom), tile_rows)
+    means = np.stack([weigh(band.astype(np.float32), rows.sharp, cols.sharp) for band in pixels])
+    valid = np.ones(means.shape[1:], dtype=bool)
+    if not has_data.all():  # No-data must neither darken its neighbours nor ring into them.
+        share = weigh(has_data.astype(np.float32), rows.flat, cols.flat)
+        at_edge = weigh((~has_data).astype(np.float32), abs(rows.sharp), abs(cols.sharp)) > 0
+        for mean, band in zip(means, pixels, strict=True):
+            total = weigh((band * has_data).astype(np.float32), rows.flat, cols.flat)
+            np.copyto(mean, total / share.clip(1e-9), where=at_edge)
+        valid = share > 0
+    if pixels.dtype == np.uint8:
+        return means.round().clip(0, 255).astype(np.uint8), valid
+    return means, valid
+
+
+def _warp(scene: Scene, grid: Grid, box: Box) -> tuple[Pixels, Mask]:
+    """A neighbour in another CRS or at another angle. It is counted on its own grid, not here."""
+    # It is first averaged along its own axes, so that a much finer one is never held whole.
+    centre = np.array([[scene.width / 2, scene.height / 2]])
+    steps = np.diff(grid.from_scene(centre + np.array([[0, 0], [1, 0], [1, 1]]), scene), axis=0)
+    reduction = np.maximum(np.round(1 / np.hypot(*steps.T)), 1)
+    own = Grid(scene.crs, scene.transform @ Affine.scale(*reduction))
+
+    cols, rows = _centres_in_scene(scene, grid, box)
+    valid = (cols >= 0) & (cols < scene.width) & (rows >= 0) & (rows < scene.height)
+    pixels = np.zeros((scene.bands.count, *box.shape), dtype=np.uint8)
+    if valid.any():
+        col: Ints = (cols[valid] / reduction[0]).astype(np.intp)
+        row: Ints = (rows[valid] / reduction[1]).astype(np.intp)
+        under = Box(int(col.min()), int(row.min()), int(col.max()) + 1, int(row.max()) + 1)
+        values, has_data = read_on_grid(scene, own, under)
+        pixels = pixels.astype(values.dtype)
+        pixels[:, valid] = values[:, row - under.top, col - under.left]
+        valid[valid.copy()] = has_data[row - under.top, col - under.left]
+    return pixels, valid
+
+
+def _centres_in_scene(scene: Scene, grid: Grid, box: Box) -> tuple[Floats, Floats]:
+    """The col and row in the scene of every pixel's centre, each as (rows, cols).
+
+    GDAL's warper interpolates between points that depend on the window. These lie on a lattice of
+    the grid, so every tile gets the same answer.
+    """
+    knots = box.snapped(_EXACT_EVERY_PX)
+    along = [np.arange(low, high + 1, _EXACT_EVERY_PX) for low, high in (knots[::2], knots[1::2])]
+    lattice = np.stack(np.meshgrid(*along), axis=-1).astype(np.float64)
+    exact = grid.to_scene(lattice.reshape(-1, 2), scene).reshape(lattice.shape)
+    # Each knot acts as the centre of a large pixel, and is enlarged bilinearly.
+    across, down = (
+        Weights.along(1 / _EXACT_EVERY_PX, at[0] - _EXACT_EVERY_PX / 2, *span, len(at)).flat
+        for at, span in zip(along, (box[::2], box[1::2]), strict=True)
+    )
+    cols, rows = (weigh(plane, down, across) for plane in np.moveaxis(exact, -1, 0))
+    return cols, rows

@@ -1,0 +1,44 @@
+"""A scene with what is known to be on it. Everything here is in the scene's own pixels."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import shapely
+
+from countgeo_pipeline.arrays import Floats
+from countgeo_pipeline.imagery.scene import Scene
+
+
+@dataclass(frozen=True)
+class LabelledArea:
+    scene: Scene
+    region: shapely.Geometry
+    """Where the labels are complete. Ground outside it is unknown, not empty."""
+    dots: Floats = field(default_factory=lambda: np.empty((0, 2)))
+    """(n, 2) col and row, all inside the region."""
+    total: float | None = None
+    """The region's count, where that is the only label."""
+    size_px: float | None = None
+    """The typical side of an object, where the labels were boxes."""
+    negatives: Floats = field(default_factory=lambda: np.empty((0, 2)))
+    vouched: bool = False
+    """Whether the labels' format says that they are complete, however sparse they look."""
+
+    @property
+    def count(self) -> float:
+        return len(self.dots) if self.total is None else self.total
+
+    def within(self, region: shapely.Geometry) -> "LabelledArea":
+        """The part of these dots' ground that lies in a region."""
+        region = shapely.intersection(self.region, region)
+        shapely.prepare(region)
+        dots, negatives = (_inside(xy, region) for xy in (self.dots, self.negatives))
+        return replace(self, region=region, dots=dots, negatives=negatives)
+
+
+def _inside(xy: Floats, region: shapely.Geometry) -> Floats:
+    left, top, right, bottom = region.bounds
+    xy = xy[(xy[:, 1] >= top - 1) & (xy[:, 1] <= bottom)]
+    xy = xy[(xy[:, 0] >= left - 1) & (xy[:, 0] <= right)]
+    nudged = xy + np.array([1e-6, 0.618e-6])  # Gives a dot on an edge to one side only.
+    return np.asarray(xy[shapely.contains_xy(region, nudged)])

@@ -1,0 +1,1 @@
+"""Accuracy metrics, intervals and flags."""

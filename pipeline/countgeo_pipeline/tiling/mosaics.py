@@ -1,0 +1,122 @@
+"""Deciding which scenes form one mosaic, and which are repeat flights."""
+
+import os
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import shapely
+
+from countgeo_pipeline.arrays import Ints
+from countgeo_pipeline.errors import InputError
+from countgeo_pipeline.geometry.crs import crs_around
+from countgeo_pipeline.imagery.scene import Scene
+
+Overlap = Literal["once", "separate"]
+
+
+@dataclass(frozen=True)
+class Mosaic:
+    name: str
+    scenes: tuple[Scene, ...]
+    """In sorted order. Where they overlap, the last wins."""
+
+    @cached_property
+    def crs(self) -> str | None:
+        """A CRS that holds every scene."""
+        first = self.scenes[0]
+        if first.crs is None or all(scene.crs == first.crs for scene in self.scenes):
+            return first.crs
+        return crs_around(first.crs, *first.transform @ (0, 0))
+
+    @cached_property
+    def footprints(self) -> shapely.STRtree:
+        return shapely.STRtree([scene.footprint(self.crs) for scene in self.scenes])
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """How a run's scenes are divided into mosaics."""
+
+    column: Literal["scene", "group"] | None
+    """The output column that tells the mosaics apart, where there can be several."""
+    pattern: str | None = None
+
+    @classmethod
+    def choose(
+        cls, scenes: list[Scene], overlap: Overlap | None, group_by: str | None
+    ) -> "Grouping":
+        placed = [scene for scene in scenes if scene.crs]
+        if placed and len(placed) < len(scenes):
+            loose = next(scene for scene in scenes if not scene.crs)
+            raise InputError(
+                f"{placed[0].name} is georeferenced and {loose.name} is not, so they cannot share "
+                "an output. Count them in two runs, or pass --scene-crs if it has a world file."
+            )
+        if group_by and (overlap == "separate" or not placed):
+            raise InputError(
+                "--group-by joins scenes into mosaics, so it needs georeferenced scenes, and "
+                "cannot go with --overlap separate."
+            )
+        if overlap == "separate" or (not placed and len(scenes) > 1):
+            return cls("scene")
+        grouping = cls("group", group_by) if group_by else cls(None)
+        if overlap is None:
+            for mosaic in grouping.mosaics(scenes):
+                _refuse_repeat_flights(mosaic)
+        return grouping
+
+    def mosaics(self, scenes: list[Scene]) -> list[Mosaic]:
+        members = defaultdict(list)
+        for scene in scenes:
+            members[self.name_of(scene.name)].append(scene)
+        return [Mosaic(name, tuple(members[name])) for name in sorted(members)]
+
+    def name_of(self, scene: str) -> str:
+        if (name := self.find_name(scene)) is None:
+            raise InputError(
+                f"--group-by {self.pattern} matches nothing in {scene}. Correct the pattern, or "
+                "leave that scene out."
+            )
+        return name
+
+    def find_name(self, scene: str) -> str | None:
+        """The name of a scene's mosaic, or None where the pattern does not match it."""
+        if self.pattern is None:
+            return scene if self.column else ""
+        if self.pattern == "folder":
+            return os.path.dirname(scene) or "."  # noqa: PTH120 (Path would spoil a URL)
+        try:
+            found = re.search(self.pattern, scene)
+        except re.error as error:
+            raise InputError(
+                f"--group-by {self.pattern} is not a regular expression: {error}."
+            ) from None
+        if not found:
+            return None
+        return "_".join(filter(None, found.groups())) or found.group()
+
+
+def _refuse_repeat_flights(mosaic: Mosaic) -> None:
+    shapes = mosaic.footprints.geometries
+    for index, first in enumerate(mosaic.scenes):
+        others: Ints = mosaic.footprints.query(shapes[index], predicate="intersects")
+        others = np.sort(others[others > index])
+        shared = shapely.area(shapely.intersection(shapes[index], shapes[others]))
+        shares = shared / np.minimum(shapes[index].area, shapely.area(shapes[others]))
+        for other, share in zip(others, shares, strict=True):
+            second = mosaic.scenes[other]
+            if share > 0.5 + 1e-6:
+                reason = f"share {share:.0%} of the smaller one's ground"
+            elif share > 1e-3 and first.date and second.date and first.date != second.date:
+                reason = f"overlap, and are dated {first.date} and {second.date}"
+            else:
+                continue
+            raise InputError(
+                f"{first.name} and {second.name} {reason}, so they may be repeat flights. Pass "
+                "--overlap once to count that ground once, --overlap separate to count each scene "
+                "alone, or --group-by to make a mosaic of each flight."
+            )

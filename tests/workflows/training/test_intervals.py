@@ -1,0 +1,95 @@
+"""Intervals and flags, from `train` to the `counts` layer."""
+
+import logging
+
+import numpy as np
+import pytest
+import shapely
+from click.testing import CliRunner
+
+import countgeo
+from countgeo.cli.main import cli
+from countgeo_pipeline.geometry.box import Box
+from countgeo_pipeline.imagery.grid import Scale
+from countgeo_pipeline.imagery.scene import open_scene
+from countgeo_pipeline.labels.area import LabelledArea
+from countgeo_pipeline.labels.holdout import hold_out
+from tests.support import (
+    discs,
+    noise,
+    read_layer,
+    read_run,
+    scatter,
+    write_dots,
+    write_fields,
+    write_raster,
+)
+
+PLOTS = [box.outline for box in Box(0, 0, 768, 768).split(85)]
+
+
+@pytest.fixture
+def trial(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    dots = scatter(792, 792, seed=99) - 12
+    dots = dots[((dots > 0) & (dots < 768)).all(axis=1)]
+    write_raster("a.tif", discs(768, 768, dots, seed=99))
+    write_dots("a.geojson", dots)
+    write_fields("plots.gpkg", PLOTS)
+    return np.array([shapely.contains_xy(plot, dots).sum() for plot in PLOTS])
+
+
+@pytest.mark.parametrize("points", [True, False])
+def test_intervals_hold_most_true_counts_and_say_something(trial, disc_model, points):
+    result = countgeo.infer("a.tif", model=disc_model, fields="plots.gpkg", points=points)
+    counts = read_layer(result.out, "counts")
+    assert ((counts.count_low <= trial) & (trial <= counts.count_high)).mean() > 0.7
+    assert (counts.count_high - counts.count_low).mean() < 0.6 * trial.mean()
+    assert counts.flag.isna().all()
+    assert (result.has_intervals, read_run(result.out)["interval"]) == (True, "90%")
+    if points:
+        command = ["evaluate", "a.tif", "--model", str(disc_model), "--fields", "plots.gpkg"]
+        inside = ((counts.count_low <= trial) & (trial <= counts.count_high)).mean()
+        assert f"hold {inside:.0%} of the true counts" in CliRunner().invoke(cli, command).stdout
+
+
+def test_too_little_validation_gives_none_and_says_so(trial, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("countgeo"), "propagate", True)
+    write_raster("b.tif", discs(96, 96, [(40, 40)]), crs="EPSG:32632")
+    write_dots("b.geojson", [(40, 40)], crs="EPSG:32632")
+    trained = countgeo.train("a.tif", val="b.tif", steps=1, device="cpu")
+    assert trained.validation.intervals is None
+    assert "will give no count_low" in caplog.text
+    counts = read_layer(countgeo.infer("b.tif").out, "counts")
+    assert counts[["count_low", "count_high"]].isna().all(axis=None)
+    assert "count_low and count_high are NULL" in caplog.text
+
+
+@pytest.mark.parametrize(("side", "enough"), [(400, False), (900, True), (4000, True)])
+def test_held_out_ground_makes_twenty_blocks_where_it_can(tmp_path, side, enough):
+    scene = open_scene(str(write_raster(tmp_path / "a.tif", noise(8, 8))))
+    labelled = LabelledArea(scene, shapely.box(0, 0, side, side), scatter(side, side, 64, 1))
+    assert (len(hold_out([labelled], Scale(0.5, True), 0)[1]) >= 20) == enough
+
+
+def test_flags_do_not_depend_on_the_tiles(trial, disc_model):
+    pixels = discs(288, 288, scatter(288, 288))
+    pixels[:, :96, 96:192] = 235 + noise(96, 96) // 64
+    write_raster("a.tif", pixels)
+    shapes = [
+        shapely.box(x, y, x + 96, y + 96) for x, y in [(96, 0), (0, 192), (240, 192), (400, 0)]
+    ]
+    options = {"model": disc_model, "fields": write_fields("plots.gpkg", shapes)}
+    for size in (64, 1024):
+        result = countgeo.infer("a.tif", f"{size}.gpkg", tile_size=size, **options)
+        cloud, *others = read_layer(result.out, "counts").flag.fillna("")
+        assert "unlike the training imagery" in cloud
+        assert others == ["", "partly covered", "not covered"]
+        assert (result.rows_flagged, result.rows_not_covered) == (2, 1)
+
+
+@pytest.mark.parametrize(("points", "flag"), [(True, "GSP and PET disagree"), (False, None)])
+def test_heads_that_disagree(trial, lively_model, points, flag):
+    write_raster("a.tif", noise(96, 96))
+    result = countgeo.infer("a.tif", model=lively_model, points=points)
+    assert read_layer(result.out, "counts").flag.tolist() == [flag]

@@ -1,0 +1,1 @@
+"""The Python API. Each command's function is in the file of its name."""

@@ -1,0 +1,141 @@
+"""The `infer` function."""
+
+import logging
+import time
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Unpack
+
+from countgeo.errors import InputError
+from countgeo.inference.fingerprint import Fingerprint
+from countgeo.inputs.destinations import check_geopackage
+from countgeo.inputs.options import Inputs, PathLike, SceneKeywords
+from countgeo_pipeline.imagery import handles
+from countgeo_pipeline.imagery.sources import Sources, as_list, find_images
+from countgeo_pipeline.output.exports import Exports
+from countgeo_pipeline.output.extending import Previous
+from countgeo_pipeline.output.journal import Journal, open_journal
+from countgeo_pipeline.output.writer import Totals
+from countgeo_pipeline.statistics.intervals import NO_INTERVALS
+from countgeo_pipeline.tiling.mosaics import Overlap
+
+if TYPE_CHECKING:
+    from countgeo.inference.run import InferenceRun
+
+log = logging.getLogger("countgeo")
+
+
+@dataclass(frozen=True)
+class InferResult(Totals):
+    out: Path
+    exports: list[Path]
+    scenes: int
+    failed: dict[str, str]
+    """Why each failed scene failed."""
+    precision: str
+    tiles_counted: int
+    """By this run. Tiles that an earlier run saved are not counted again."""
+    seconds: float
+
+
+def infer(
+    scenes: Sources,
+    out: PathLike = "counts.gpkg",
+    *,
+    model: PathLike | None = None,
+    points: bool = True,
+    overlap: Overlap | None = None,
+    group_by: str | None = None,
+    csv: PathLike | None = None,
+    parquet: PathLike | None = None,
+    density: PathLike | None = None,
+    tile_size: int | None = None,
+    batch_size: int | None = None,
+    precision: str = "auto",
+    device: str = "auto",
+    workers: int | None = None,
+    scheduler: PathLike | None = None,
+    slurm: PathLike | None = None,
+    wait: str | float | None = None,
+    overwrite: bool = False,
+    **reading: Unpack[SceneKeywords],
+) -> InferResult:
+    """Count the objects in scenes, for each field or each scene, and write a GeoPackage.
+
+    The arguments are the options of `countgeo infer`. A bad scene among good ones raises nothing:
+    look at the result's `failed`.
+    """
+    started, out, inputs, sources = time.monotonic(), Path(out), Inputs(**reading), as_list(scenes)
+    check_geopackage(out, [inputs.fields])
+    if batch_size is not None and batch_size < 1:
+        raise InputError(f"--batch-size must be 1 or more, not {batch_size}.")
+    images = find_images(sources)
+    read = [inputs.fields, *sources, *images]
+    exports = Exports.check(read, csv=csv, parquet=parquet, density=density)
+    asked, where = (points, overlap, group_by, tile_size), (scheduler, slurm, workers, device, wait)
+    files = [*images, *filter(None, [inputs.fields, model])]
+    fingerprint = Fingerprint.of(files, out, (model, inputs, precision, asked, where))
+
+    with ExitStack() as stack:
+        stack.callback(handles.close_all)
+        journal = stack.enter_context(open_journal(out))
+        previous = Previous.find(out, overwrite)
+        if previous and not overwrite and fingerprint.matches(journal.recall("stamp"), out):
+            log.info("%s is up to date.", out)
+            failed, tiles_counted = {}, 0
+        else:
+            # Torch and Dask take seconds to import, and a run with nothing to do needs neither.
+            from countgeo.cluster.cluster import Cluster
+            from countgeo.inference.request import Request, check_precision
+            from countgeo.inference.run import InferenceRun
+            from countgeo.inputs.model_store import model_path, open_model
+
+            check_precision(precision)
+            cluster = Cluster.check(*where)
+            fingerprint = fingerprint.with_model(
+                model_path(model)
+            )  # First, as it may change during the run.
+            request = Request.check(images, open_model(model), inputs, *asked)
+            if overwrite:
+                journal.start_overwriting()
+                previous = None
+            run = InferenceRun.resume(request, journal, previous, precision)
+            if not run.is_in(previous):
+                run.complete(cluster, batch_size)
+            previous = _published(run, previous, out, fingerprint, journal)
+            failed, tiles_counted = run.request.survey.errors, run.tiles_counted
+        totals = Totals.read(previous.settings)
+        if not totals.has_intervals:
+            log.warning(NO_INTERVALS)
+        exported = exports.write(out, journal)
+
+    return InferResult(
+        **asdict(totals),
+        out=out,
+        exports=exported,
+        scenes=len(images),
+        failed=failed,
+        precision=previous.settings["precision"],
+        tiles_counted=tiles_counted,
+        seconds=round(time.monotonic() - started, 2),
+    )
+
+
+def _published(
+    run: "InferenceRun",
+    previous: Previous | None,
+    out: Path,
+    fingerprint: Fingerprint,
+    journal: Journal,
+) -> Previous:
+    # A damaged scene is tried by every run. When it fails again, nothing has changed.
+    if previous and run.is_in(previous):
+        log.info("%s is up to date.", out)
+    else:
+        run.write(out)
+        previous = Previous.find(out, overwrite=False)
+        assert previous
+    if fingerprint.covers(run.request.survey):
+        journal.note_if_room("stamp", fingerprint.note(out))
+    return previous

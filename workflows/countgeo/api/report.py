@@ -1,0 +1,120 @@
+"""The `report` function."""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from countgeo.errors import InputError
+from countgeo.progress import progress
+from countgeo.reporting.chips import Chip, cut_chip
+from countgeo.reporting.doubts import most_doubtful
+from countgeo.reporting.packing import pack
+from countgeo.reporting.page import check_report, write_page
+from countgeo.reporting.results import Results
+from countgeo.reporting.scene_finder import Imagery
+from countgeo.reporting.snapshot import as_saved
+from countgeo_pipeline.imagery import handles
+from countgeo_pipeline.imagery.sources import Sources, as_list, find_images
+
+MAX_CHIPS = 200
+_BOOKKEEPING = ("totals", "inputs_sha256", "rows_digest", "rules", "rows_by", "unit_area_m2")
+
+log = logging.getLogger("countgeo")
+
+
+@dataclass(frozen=True)
+class ReportResult:
+    out: Path
+    rows: int
+    flagged: int
+    chips: int
+    scenes_not_shown: dict[str, str]
+    """Why, for each scene that a chip needed and could not have."""
+
+
+@dataclass(frozen=True)
+class _Total:
+    """Of one group, or of the whole run."""
+
+    name: str
+    count: float
+    rows: int
+    flagged: int
+    not_covered: int
+
+
+def report(
+    counts: str | Path = "counts.gpkg",
+    out: str | Path | None = None,
+    *,
+    chips: int = 12,
+    scenes: Sources = (),
+    overwrite: bool = False,
+) -> ReportResult:
+    """Write one HTML file for checking a GeoPackage of counts. By default it goes beside that.
+
+    The arguments are the options of `countgeo report`.
+    """
+    if not 0 <= chips <= MAX_CHIPS:
+        raise InputError(f"--chips must be from 0 to {MAX_CHIPS}, not {chips}.")
+    counts = Path(counts)
+    with as_saved(counts) as saved:
+        results = Results.read(saved)
+        out = Path(out) if out else counts.with_suffix(".html")
+        check_report(out, overwrite, [counts])
+        offered = find_images(sources) if (sources := as_list(scenes)) else []
+        imagery = Imagery(results, counts.resolve().parent, offered)
+        cut = _cut_chips(results, imagery, chips)
+    if imagery.lost:
+        log.warning(
+            "%s %s Scenes that cannot be shown: %d. Say where they are with --scenes.",
+            *next(iter(imagery.lost.items())),
+            len(imagery.lost),
+        )
+
+    data, left_out = pack(results)
+    totals = _totals(results)
+    write_page(
+        out,
+        overwrite,
+        "counts.html",
+        ["map.js", "table.js", "counts.js"],
+        title=counts.name,
+        results=results,
+        totals=totals,
+        flags=Counter(filter(None, results.flags)).most_common(),
+        chips=cut,
+        lost=list(imagery.lost.items()),
+        failed=[(item.name, item.error) for item in results.inputs if item.error],
+        settings={k: v for k, v in results.settings.items() if v and k not in _BOOKKEEPING},
+        data=data,
+        left_out=left_out,
+    )
+    flagged = sum(total.flagged for total in totals)
+    return ReportResult(out, len(results), flagged, len(cut), imagery.lost)
+
+
+def _cut_chips(results: Results, imagery: Imagery, wanted: int) -> list[Chip]:
+    doubts, chips = most_doubtful(results, wanted), []
+    try:
+        with progress("Cutting chips") as advance:
+            for doubt in doubts:
+                chips.append(cut_chip(results, imagery, doubt))
+                advance(len(chips) / len(doubts), "")
+    finally:
+        handles.close_all()
+    return chips
+
+
+def _totals(results: Results) -> list[_Total]:
+    (names, groups), counts = results.groups, results.numbers("count")
+    rows, flagged, not_covered = (
+        np.bincount(groups, marked).astype(int).tolist()
+        for marked in (None, list(map(bool, results.flags)), np.isnan(counts))
+    )
+    sums = np.bincount(groups, np.nan_to_num(counts))
+    sums[np.equal(rows, not_covered)] = np.nan  # Not seen must not read as zero.
+    return list(map(_Total, names, sums.tolist(), rows, flagged, not_covered))

@@ -1,0 +1,159 @@
+"""The `train` function."""
+
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Unpack
+
+import msgspec
+
+import countgeo
+from countgeo.counting.allocator import keep_freed_memory
+from countgeo.counting.scoring import Accuracy, check_radius
+from countgeo.errors import InputError
+from countgeo.inputs.destinations import check_replaceable
+from countgeo.inputs.model_store import DEFAULT_MODEL, open_model
+from countgeo.inputs.options import Inputs, LabelKeywords, PathLike
+from countgeo.inputs.units import Length, parse_seconds
+from countgeo.reporting.page import check_report
+from countgeo.training.adapt import choose_apart_px, is_much_reduced
+from countgeo.training.checkpoint import Checkpoint
+from countgeo.training.dataset import Dataset, open_labelled_sets
+from countgeo.training.learning import Learning
+from countgeo.training.recipe import Turns, load_recipe
+from countgeo.training.validation import Validator
+from countgeo_models.card import Calibration, Card
+from countgeo_models.inference.devices import choose_device
+from countgeo_models.model_file import Model
+from countgeo_pipeline.imagery import handles
+from countgeo_pipeline.imagery.sources import Sources
+from countgeo_pipeline.output.files import replacing
+
+_SPARE_S = 10
+"""This long, or a twentieth of the time, is left for Python to start and for saving."""
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    out: Path
+    validation: Accuracy
+    """On the ground that also set the threshold and the bias, so a little hopeful."""
+    threshold: float
+    working_resolution: str
+    steps: int
+    seconds: float
+
+
+def train(
+    images: Sources,
+    labels: PathLike | None = None,
+    out: PathLike = DEFAULT_MODEL,
+    *,
+    val: Sources | None = None,
+    val_labels: PathLike | None = None,
+    recipe: PathLike | None = None,
+    init: PathLike | None = None,
+    max_time: str | float = "10m",
+    steps: int | None = None,
+    seed: int = 0,
+    working_resolution: str | None = None,
+    patch_size: int | None = None,
+    turns: Turns | None = None,
+    second_step: bool = False,
+    threshold: float | None = None,
+    radius: str | None = None,
+    device: str = "auto",
+    report: PathLike | None = None,
+    overwrite: bool = False,
+    **reading: Unpack[LabelKeywords],
+) -> TrainResult:
+    """Learn to count from labelled images, and write a model file.
+
+    The arguments are the options of `countgeo train`.
+    """
+    keep_freed_memory()
+    started, out, inputs = time.monotonic(), Path(out), Inputs(**reading)
+    budget_s, hardware = parse_seconds(max_time, "--max-time"), choose_device(device)
+    if (steps is not None and steps < 1) or not 0 <= seed < 2**32:
+        raise InputError("--steps must be 1 or more, and --seed from 0 to 4294967295.")
+    if threshold is not None and not 0 < threshold < 1:
+        raise InputError("--threshold is a score between 0 and 1.")
+    check_replaceable(out, overwrite, [labels])
+    if report:
+        check_report(Path(report), overwrite, [labels, out])
+    earlier = open_model(init) if init else None
+    # A pretrained trunk needs the gentler rates that it was first trained at.
+    inherited = earlier.model.card.training if earlier and not recipe else {}
+    changes = inherited.get("settings", {}) | {"turns": turns}  # The new labels decide the turns.
+    if patch_size is not None:
+        changes["patch_px"] = patch_size
+    chosen = load_recipe(recipe or "fast", **changes)
+    try:
+        data = Dataset.assemble(
+            *open_labelled_sets(inputs, images, labels, val, val_labels),
+            chosen.training,
+            working_resolution,
+            earlier.model.card.imagery if earlier else None,
+            inputs.resolution,
+            seed,
+        )
+        if is_much_reduced(data.training, data.scale):
+            chosen = load_recipe(
+                recipe or "fast", reduced=True, counts_only=data.counts_only, **changes
+            )
+        apart_px = choose_apart_px(data.training, chosen.training, data.scale)
+        usual = Length(Calibration().radius_px * data.scale.size, data.scale.in_metres)
+        within = Length.parse(radius, "--radius") if radius else usual
+        check_radius(within, data.validation)
+        prior = earlier.model.card.calibration if earlier else Calibration()
+        validator = Validator(
+            data.validation, data.scale, within, hardware, apart_px, prior, threshold
+        )
+        settings = (
+            data.scale,
+            chosen,
+            earlier and earlier.sha256,
+            seed,
+            steps,
+            budget_s,
+            second_step,
+        )
+        checkpoint = Checkpoint(out, repr((countgeo.__version__, data.digest, settings)))
+        deadline = started + budget_s - min(_SPARE_S, budget_s / 20)
+        start = earlier.model if earlier else None
+        learning = Learning(
+            data, chosen, start, validator, checkpoint, deadline, steps, seed, second_step
+        )
+        model, trainer = learning.run()
+        calibration, accuracy = validator.calibrate(model)
+    finally:
+        handles.close_all()
+
+    history = trainer.history
+    how = {
+        "countgeo_version": countgeo.__version__,
+        "recipe": Path(recipe or inherited.get("recipe", "fast")).stem,
+        "settings": msgspec.to_builtins(trainer.training),
+        "init_sha256": earlier and earlier.sha256,
+        "seed": seed,
+        "device": hardware.type,
+        "images": len({item.scene.name for item in data.training}),
+        "objects": sum(item.count for item in data.training),
+        **{name: value for name, value in vars(history).items() if name != "done"},
+    }
+    card = Card(model.card.architecture, model.card.imagery, calibration, asdict(accuracy), how)
+    finished = Model(card, model.network)
+    with replacing(out) as draft:
+        draft.write_bytes(finished.to_bytes())
+        check_replaceable(out, overwrite)  # Another run may have finished meanwhile.
+    checkpoint.remove()
+    if report:
+        from countgeo.reporting.accuracy import write_training_report  # It is slow to import.
+
+        write_training_report(
+            Path(report), out, finished, data.validation, within, hardware, overwrite
+        )
+    seconds = round(time.monotonic() - started, 1)
+    return TrainResult(
+        out, accuracy, calibration.threshold, str(data.scale), history.steps, seconds
+    )

@@ -1,0 +1,1 @@
+"""Running tiles on Dask: a local cluster, an existing one, or SLURM jobs."""

@@ -1,0 +1,114 @@
+"""The default cluster: started for one run, sized to this machine, and private to both."""
+
+import logging
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import dask
+import torch
+from dask.system import CPU_COUNT
+from distributed import Client, Nanny, Scheduler, Security, SpecCluster, Worker
+
+from countgeo.errors import ClusterError
+from countgeo_models.inference.devices import choose_device
+
+SPARE_THREADS = 1
+"""Our own workers get a thread more than their cores, so that reading overlaps compute."""
+LOOPBACK = "127.0.0.1"
+PRIVATE_CONFIG = {
+    # Dask serves HTTP beside every scheduler and worker, with no authentication. Serve nothing.
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    # These only feed the dashboard, and take 3% of a core in every process.
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.tick.limit": "1 hour",
+}
+PRIVATE_ENVIRONMENT = {
+    f"DASK_{key.upper().replace('.', '__')}": str(value) for key, value in PRIVATE_CONFIG.items()
+}
+"""The same, for a process that inherits no configuration."""
+_CORES_PER_PROCESS = 8
+"""Beyond this many threads, the Python between torch's operations queues for the GIL."""
+_IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
+"""A terminal signals the workers too, and each would print a traceback. The run stops them."""
+
+
+@dataclass(frozen=True)
+class WorkerPlan:
+    cores: int
+    gpu: str | None
+    """The value of CUDA_VISIBLE_DEVICES that shows it its own GPU alone."""
+
+
+def plan_workers(workers: int | None, cores: int, gpus: list[str]) -> list[WorkerPlan]:
+    """A worker for each GPU, else as few as keep the cores busy. They share the cores evenly."""
+    count = workers or len(gpus) or math.ceil(cores / _CORES_PER_PROCESS)
+    shares = [max(len(range(index, cores, count)), 1) for index in range(count)]
+    if not gpus:
+        return [WorkerPlan(share, None) for share in shares]
+    return [
+        WorkerPlan(min(share, _CORES_PER_PROCESS), gpus[index % len(gpus)])
+        for index, share in enumerate(shares)
+    ]
+
+
+@contextmanager
+def start(workers: int | None, device: str) -> Iterator[Client]:
+    on_every_gpu = choose_device(device) == torch.device("cuda")
+    plans = plan_workers(workers, CPU_COUNT, _visible_gpus() if on_every_gpu else [])
+    # Whoever reaches a scheduler can run code on it, and other users can reach loopback. So every
+    # connection must show a certificate that only this run has.
+    security = Security.temporary()
+    private = {
+        "host": LOOPBACK,
+        "protocol": "tls",
+        "security": security,
+        "dashboard": False,
+        "dashboard_address": f"{LOOPBACK}:0",
+    }
+    specs = {}
+    for index, plan in enumerate(plans):
+        # Memory is bounded by the tile. Dask's own limits could only pause or kill a worker.
+        options = private | {"nthreads": plan.cores + SPARE_THREADS, "memory_limit": 0}
+        if len(plans) == 1:  # In this process, which saves importing torch again.
+            specs[index] = {"cls": Worker, "options": options}
+        else:
+            env = {} if plan.gpu is None else {"CUDA_VISIBLE_DEVICES": plan.gpu}
+            quiet = {"env": env, "silence_logs": logging.CRITICAL, "preload": [_IGNORE_CTRL_C]}
+            specs[index] = {"cls": Nanny, "options": options | quiet}
+    scheduler = {"cls": Scheduler, "options": private | {"port": 0}}
+    with dask.config.set(PRIVATE_CONFIG), _process_state_kept():
+        try:
+            cluster = SpecCluster(
+                specs, scheduler, security=security, silence_logs=logging.CRITICAL
+            )
+        except RuntimeError as error:
+            raise ClusterError(
+                f"The workers cannot start ({error.__cause__ or error}). Check that TMPDIR has "
+                'room, and that a script calls countgeo under `if __name__ == "__main__":`.'
+            ) from error
+        with cluster, Client(cluster, set_as_default=False, direct_to_workers=True) as client:
+            yield client
+
+
+def _visible_gpus() -> list[str]:
+    """Named as this process's own CUDA_VISIBLE_DEVICES names them, which SLURM may have set."""
+    count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return visible.split(",")[:count] if visible else [str(index) for index in range(count)]
+
+
+@contextmanager
+def _process_state_kept() -> Iterator[None]:
+    """Workers set torch's threads, and Dask sets OMP_NUM_THREADS, in the caller's process too."""
+    threads, environment = torch.get_num_threads(), dict(os.environ)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        os.environ.update(environment)

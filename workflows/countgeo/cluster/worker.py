@@ -1,0 +1,144 @@
+"""What runs on a Dask worker."""
+
+import os
+import pickle
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from time import sleep
+
+import torch
+from dask.system import CPU_COUNT
+from distributed import Worker, WorkerPlugin, get_worker
+
+import countgeo
+from countgeo.counting.allocator import keep_freed_memory
+from countgeo.counting.counter import Counter
+from countgeo.errors import ClusterError, ModelError
+from countgeo_models.inference.devices import choose_device, choose_precision
+from countgeo_models.inference.predictor import Predictor
+from countgeo_models.model_file import Model
+from countgeo_pipeline.errors import SceneError
+from countgeo_pipeline.imagery import handles
+from countgeo_pipeline.imagery.remote import is_remote
+from countgeo_pipeline.output.journal import pack
+from countgeo_pipeline.tiling.plan import Tile, Tiling
+
+_RETRY_AFTER_S = (0.5, 3.0)
+_GPU_BATCH_PX = 2**23
+_GPU_TURNS = 2
+"""While one thread waits for its results, another can keep the GPU busy."""
+
+Outcome = bytes | SceneError
+"""A tile's packed tally, or the error of a scene that cannot be read."""
+
+
+class UnseenError(SceneError):
+    """A scene's file is not there for a worker to read."""
+
+    source: str
+    worker: str
+
+
+@dataclass(frozen=True)
+class Hardware:
+    precision: str
+    is_gpu: bool
+
+
+@dataclass
+class Job(WorkerPlugin):
+    """One run's model and options. Dask hands it to every worker, also to one that joins late."""
+
+    model: bytes
+    tiling: Tiling
+    device: str
+    precision: str
+    points: bool
+    batch_size: int | None
+    spare_threads: int
+    """How many of a worker's threads are there to read, and have no core of their own."""
+    version: str = countgeo.__version__
+
+    def setup(self, worker: Worker) -> None:
+        # Dask only logs an error here, so whatever can fail waits for the first task.
+        self.cores = max(min(worker.state.nthreads - self.spare_threads, CPU_COUNT), 1)
+        self._loading = threading.Lock()
+
+    def teardown(self, worker: Worker) -> None:
+        handles.close_all()
+
+    def counter(self) -> Counter:
+        with self._loading:
+            return self._counter
+
+    @cached_property
+    def _counter(self) -> Counter:
+        if self.version != countgeo.__version__:
+            raise ClusterError(
+                f"This run has countgeo {self.version}, and the worker at {get_worker().address} "
+                f"has {countgeo.__version__}. Install the same version on both."
+            )
+        keep_freed_memory()
+        handles.close_all()  # Any that the run's checks left open would decode on one core.
+        device = _device(self.device)
+        predictor = Predictor(Model.from_bytes(self.model), device, self.precision, self.points)
+        turns = self.cores if device.type == "cpu" else _GPU_TURNS
+        return Counter(predictor, self.tiling, threading.Semaphore(turns))
+
+
+def probe(device: str, precision: str) -> Hardware:
+    chosen = _device(device)
+    return Hardware(choose_precision(precision, chosen), chosen.type == "cuda")
+
+
+def count_tiles(job_name: str, parcel: bytes) -> list[Outcome]:
+    """The task. Its tiles come pickled, so that the scheduler passes them on unopened."""
+    job, tiles = get_worker().plugins[job_name], pickle.loads(parcel)
+    assert isinstance(job, Job)
+    # A tile for each core beats all cores on one tile, whose layers are too small to share.
+    torch.set_num_threads(1)
+    counter = job.counter()
+    on_gpu = counter.predictor.device.type == "cuda"
+    size = job.batch_size or (max(_GPU_BATCH_PX // job.tiling.tile_px**2, 1) if on_gpu else 1)
+    decoders = job.cores if on_gpu else max(job.cores // 2, 1)  # The network needs the rest.
+    results: list[Outcome] = []
+    for start in range(0, len(tiles), size):
+        try:
+            with handles.decoding_on(decoders):
+                results += _count_patiently(counter, tiles[start : start + size])
+        except SceneError as error:
+            return results + [_diagnosed(error, tiles)] * (len(tiles) - start)
+        except (torch.OutOfMemoryError, MemoryError):
+            raise ClusterError(
+                f"The worker at {get_worker().address} ran out of memory. Pass a smaller "
+                "--tile-size."
+            ) from None
+    return results
+
+
+def _device(name: str) -> torch.device:
+    try:
+        return choose_device(name)
+    except ModelError as error:
+        raise ClusterError(f"On the worker at {get_worker().address}: {error}") from None
+
+
+def _count_patiently(counter: Counter, tiles: Sequence[Tile]) -> list[bytes]:
+    """A network disk can fail a read and then recover."""
+    for pause_s in _RETRY_AFTER_S:
+        try:
+            return [pack(result) for result in counter.count(tiles)]
+        except SceneError:
+            sleep(pause_s)
+    return [pack(result) for result in counter.count(tiles)]
+
+
+def _diagnosed(error: SceneError, tiles: Sequence[Tile]) -> SceneError:
+    source = next(s.source for tile in tiles for s in tile.scenes if s.name == error.scene)
+    if is_remote(source) or os.access(source, os.R_OK):
+        return error
+    unseen = UnseenError(error.scene, error.cause)
+    unseen.source, unseen.worker = source, get_worker().address
+    return unseen

@@ -1,0 +1,1 @@
+"""Running a model on imagery in this process, and scoring it against labels."""

@@ -1,0 +1,1 @@
+"""Opening and checking what a command is given: scenes, fields, labels, model, destinations."""

@@ -1,0 +1,151 @@
+"""Whether a scene is imagery that a model can count."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from countgeo.errors import InputError
+from countgeo_models.card import Imagery
+from countgeo_pipeline.errors import SceneError
+from countgeo_pipeline.imagery.bands import FULL_SCALE
+from countgeo_pipeline.imagery.grid import Scale
+from countgeo_pipeline.imagery.reader import PLAUSIBLE, sample_values
+from countgeo_pipeline.imagery.scene import Scene
+
+MAX_ENLARGEMENT = 3
+MAX_REDUCTION = 200
+_MIN_ASSUMED_RATIO = 0.7
+_DIM_MODEL = 64
+"""A model whose images were no brighter than this learned from a part of their range."""
+_GIVE_RANGE = "Pass --value-range with its values of black and white, such as 0 4095 for 12 bits."
+
+
+def working_scale(imagery: Imagery, scenes: list[Scene], resolution_m: float | None) -> Scale:
+    """The working resolution. `resolution_m` is the pixel size of whichever side lacks one."""
+    placed = next((scene for scene in scenes if scene.crs), None)
+    if imagery.in_metres or not placed:
+        return Scale(imagery.pixel_size, imagery.in_metres)
+    if resolution_m is None:
+        raise InputError(
+            f"{placed.name} has pixels of {placed.resolution_m:.3g} m, and the model was trained "
+            "on images of unknown resolution. Pass --resolution with the size of their pixels in "
+            "metres."
+        )
+    return Scale(imagery.pixel_size * resolution_m, in_metres=True)
+
+
+def prepare_scene(scene: Scene, imagery: Imagery, scale: Scale) -> Scene:
+    """The scene as the model must read it, or a `SceneError` that says why it cannot."""
+    check_resolution(scene, scale)
+    if imagery.takes_grey:
+        scene = grey_as_colour(scene)
+    if imagery.takes_rgb and scene.bands.count == 3:
+        indexes = scene.bands.indexes + scene.bands.indexes[1:2] * (imagery.bands - 3)
+        scene = replace(scene, bands=replace(scene.bands, indexes=indexes))
+    if not imagery.scaled and not scene.bands.range_is_stated:  # It learned values as stored.
+        scene = replace(scene, bands=replace(scene.bands, value_range=None))
+    _check_bands(scene, imagery)
+    _check_values(scene, imagery)
+    return scene
+
+
+def grey_as_colour(scene: Scene) -> Scene:
+    if scene.bands.count != 1:
+        return scene
+    return replace(scene, bands=replace(scene.bands, indexes=scene.bands.indexes * 3))
+
+
+def check_resolution(scene: Scene, scale: Scale) -> None:
+    if not scale.in_metres:
+        return
+    if scene.resolution_m is None:
+        raise SceneError(
+            scene.name,
+            f"has no CRS, so its resolution is unknown, and the model works at {scale}. Pass "
+            "--resolution with the size of a pixel in metres, or --scene-crs if it has a world "
+            "file.",
+        )
+    ratios = scale.pixels_of(scene)
+    if min(ratios) < 1 / MAX_ENLARGEMENT or max(ratios) > MAX_REDUCTION:
+        fault = "too coarse to show the objects" if min(ratios) < 1 else "implausibly fine"
+        raise SceneError(
+            scene.name,
+            f"has a resolution of {scene.resolution_m:,.6g} m, and the model works at {scale}: "
+            f"that is {fault}. Check its CRS, or train a model at its resolution.",
+        )
+
+
+def check_range(scene: Scene) -> None:
+    """Refuse a scene whose values lie far above the range that it is said to have."""
+    if not scene.bands.value_range or _is_eight_bit(scene):
+        return
+    bright = _brightness(scene)
+    if bright is not None and bright > PLAUSIBLE[1]:
+        black, white = scene.bands.value_range
+        raise SceneError(
+            scene.name,
+            f"has values near {_as_stored(bright, scene):.6g}, far above the range {black:g} to "
+            f"{white:g}. {_GIVE_RANGE}",
+        )
+
+
+def _check_bands(scene: Scene, imagery: Imagery) -> None:
+    bands = scene.bands
+    if bands.count == imagery.bands:
+        return
+    maybe_data = [bands.alpha] if bands.alpha and bands.alpha_is_assumed else []
+    offered = [*bands.indexes, *maybe_data, *bands.indexes[-1:] * imagery.bands]
+    besides = f" besides its alpha, band {bands.alpha}" if bands.alpha else ""
+    if imagery.bands == 3 and bands.count == 1:
+        offered = [*bands.indexes * 3]
+    raise SceneError(
+        scene.name,
+        f"has {bands.count} bands{besides}, and the model takes {imagery.bands}. Train a model on "
+        "such imagery, or say which band stands for each of the model's, as in --bands "
+        f"{','.join(map(str, offered[: imagery.bands]))}.",
+    )
+
+
+def _check_values(scene: Scene, imagery: Imagery) -> None:
+    bands = scene.bands
+    if imagery.scaled and bands.value_range is None:
+        raise SceneError(scene.name, f"holds {bands.dtype} values of unknown range. {_GIVE_RANGE}")
+    if imagery.scaled and _is_eight_bit(scene) and imagery.bright > _DIM_MODEL:
+        return  # Eight bits have one range, and a dark scene is only dark.
+    if not (values := sample_values(scene)).size:
+        return
+    bright = float(np.percentile(values, 99))
+    ratio = bright / imagery.bright
+    # Where the range is only assumed, a scene that looks dark is more likely to use fewer bits.
+    if not 1 / (10 if bands.range_is_stated else 3) <= ratio <= 4:
+        raise SceneError(
+            scene.name,
+            f"has bright values near {_as_stored(bright, scene):.6g}, which is {ratio:.2g} times "
+            f"the brightness that the model was trained on. {_GIVE_RANGE}",
+        )
+    if not bands.value_range or bands.range_is_stated:
+        return
+    # Part of the range, shown to a model that learned all of it, looks plausible and counts low.
+    half = (FULL_SCALE + 0.01) / 2
+    is_dim = ratio < _MIN_ASSUMED_RATIO and imagery.bright > _DIM_MODEL
+    if is_dim or values.max() <= half < imagery.bright:
+        raise SceneError(
+            scene.name,
+            f"has values up to about {_as_stored(float(values.max()), scene):.0f}, so it may use "
+            f"only part of the 16-bit range. {_GIVE_RANGE} If it is only dark, give 0 65535.",
+        )
+
+
+def _is_eight_bit(scene: Scene) -> bool:
+    return scene.bands.dtype == "uint8" and scene.bands.value_range == (0, FULL_SCALE)
+
+
+def _brightness(scene: Scene) -> float | None:
+    """The 99th percentile of a sample of the scaled values, if the sample meets any data."""
+    values = sample_values(scene, windows=5)
+    return float(np.percentile(values, 99)) if values.size else None
+
+
+def _as_stored(scaled: float, scene: Scene) -> float:
+    black, white = scene.bands.value_range or (0, FULL_SCALE)
+    return black + scaled * (white - black) / FULL_SCALE
