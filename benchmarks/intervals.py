@@ -9,13 +9,10 @@ import numpy as np
 
 from benchmarks.data_sets import splits_of
 from countgeo.cli.printing import print_table
-from countgeo.counting.counter import Counter, tiling_for
-from countgeo.counting.scoring import SamplePrediction, blend_for, predict_samples
-from countgeo.inputs.compatibility import working_scale
+from countgeo.counting.counter import Counter, blend_for
+from countgeo.counting.scoring import SamplePrediction, predict_samples
 from countgeo.inputs.model_store import open_model
-from countgeo.inputs.options import Inputs, prepare_areas
-from countgeo_models.inference.devices import choose_device, choose_precision
-from countgeo_models.inference.predictor import Predictor
+from countgeo.inputs.options import Inputs
 from countgeo_pipeline.arrays import Floats
 from countgeo_pipeline.geometry.box import Box
 from countgeo_pipeline.geometry.crs import LON_LAT
@@ -28,8 +25,8 @@ _TILES = 16
 _DRAWS = 1000
 
 
-def sums_of(readings: list[SamplePrediction]) -> Floats:
-    return np.array([(r.gsp_count, len(r.points), r.area_px, r.truth.count) for r in readings])
+def sums_of(predictions: list[SamplePrediction]) -> Floats:
+    return np.array([(r.gsp_count, len(r.points), r.area_px, r.truth.count) for r in predictions])
 
 
 def bounds(sums: Floats, blend: Blend) -> Floats:
@@ -43,9 +40,11 @@ def bounds(sums: Floats, blend: Blend) -> Floats:
 def other_sizes(counter: Counter, whole: list[SamplePrediction]) -> Iterator[tuple[str, Floats]]:
     """A field of 16 tiles is simulated twice: from neighbours, which share errors, and by lot."""
     quarters = [
-        reading.truth.within(box.outline)
-        for reading in whole
-        for box in Box.around(*reading.truth.region.bounds).split(reading.truth.scene.width / 2)
+        prediction.truth.within(box.outline)
+        for prediction in whole
+        for box in Box.around(*prediction.truth.region.bounds).split(
+            prediction.truth.scene.width / 2
+        )
     ]
     yield "1/4 tile", sums_of(list(predict_samples(counter, quarters)))
     sums, rng = sums_of(whole), np.random.default_rng(0)
@@ -68,12 +67,11 @@ def main(data: Path, names: tuple[str, ...], split: str, models: Path) -> None:
     rows: dict[bool, dict[str, Floats]] = {True: {}, False: {}}
     names = tuple(name for name in names or NAMES if split in splits_of(data, name))
     for name in names:
-        model, device = open_model(models / f"{name}.safetensors").model, choose_device("auto")
-        samples = Inputs().open_labelled(*splits_of(data, name)[split])
-        scale = working_scale(model.card.imagery, [sample.scene for sample in samples], None)
-        predictor = Predictor(model, device, choose_precision("auto", device))
-        counter = Counter(predictor, tiling_for(model.network, scale))
-        whole = list(predict_samples(counter, prepare_areas(samples, model.card.imagery, scale)))
+        model = open_model(models / f"{name}.safetensors").model
+        images, labels = splits_of(data, name)[split]
+        samples, scale = Inputs().open_labelled_for(model.card.imagery, images, labels)
+        counter = Counter(model, scale)
+        whole = list(predict_samples(counter, samples))
         cases = {name: sums_of(whole)}
         if name == "trees":
             cases |= {f"trees, {size}": sums for size, sums in other_sizes(counter, whole)}

@@ -34,10 +34,10 @@ def replay() -> None:
         if first:  # The points move with the tile, since a spatial index is slow on repeated ones.
             [real] = first
             return [replace(real, pixels=real.pixels + t.box.corner - real.box[:2]) for t in tiles]
-        tallies = _count(counter, tiles)
-        if tiles[0].box.area == counter.tiling.tile_px**2 and tallies[0]:
-            first.append(tallies[0])
-        return tallies
+        results = _count(counter, tiles)
+        if tiles[0].box.area == counter.tiling.tile_px**2 and results[0]:
+            first.append(results[0])
+        return results
 
     Counter.count = count
     worker.probe = lambda device, precision: worker.Hardware("fp32", is_gpu=True)

@@ -16,7 +16,7 @@ from benchmarks.accuracy import WORK
 @click.command()
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
 @click.option("--model", default=WORK / "trees.safetensors", help="A model of the tree data.")
-@click.option("--out", default="docs/trees.jpg", show_default=True)
+@click.option("--out", default="docs/images/trees.jpg", show_default=True)
 def main(data: Path, model: Path, out: str) -> None:
     """The images are evenly spaced through the split, and not chosen for their result."""
     images = sorted((data / "trees/test/images").glob("*.tif"))[8::16]

@@ -1,4 +1,4 @@
-"""The promises of docs/guarantees.md about counts, through `infer` itself."""
+"""The promises of docs/counting.md about counts, through `infer` itself."""
 
 import numpy as np
 import pytest

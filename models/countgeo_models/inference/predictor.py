@@ -3,29 +3,26 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from countgeo_models.inference.devices import DTYPES
-from countgeo_models.inference.duplicates import without_duplicates
+from countgeo_models.card import Calibration
+from countgeo_models.inference.devices import DTYPES, choose_device, choose_precision
+from countgeo_models.inference.duplicates import Array, is_duplicate
 from countgeo_models.inference.folding import folded
 from countgeo_models.model_file import Model
 from countgeo_models.network.architecture import CELL_PX
-from countgeo_models.network.pet.quadtree import PetHead
+from countgeo_models.network.pet.quadtree import PetHead, Queries
 from countgeo_models.network.pet.windows import as_windows
 from countgeo_models.network.trunks import Features
 
-Array = NDArray[Any]
-
-_LEAST_COUNT = 0.05
+_MIN_COUNT = 0.05
 """A block of the count map that sums to less holds no object for PET to find."""
 _MAX_TOKENS = 2**17
-"""For one pass of PET. A GPU's attention kernels take at most 65,535 windows."""
+"""The most tokens in one pass of PET. A GPU's attention kernels take at most 65,535 windows."""
 
 
 @dataclass(frozen=True)
@@ -41,94 +38,108 @@ class Prediction:
 
 
 class Predictor:
-    """A model made ready for one device. Threads may share it."""
+    """A model, loaded once onto a device. Threads may share it."""
 
     def __init__(
-        self, model: Model, device: torch.device, precision: str, points: bool = True
+        self,
+        model: Model,
+        device: str | torch.device = "auto",
+        precision: str = "auto",
+        points: bool = True,
+        calibration: Calibration | None = None,
     ) -> None:
-        self.device = device
-        self.calibration = model.card.calibration
-        self.network = folded(model.network).to(device).to(memory_format=torch.channels_last)
-        for part in self.network.children():  # The scaling of pixel values stays in fp32.
+        """`calibration` replaces the one in the model's card."""
+        self.device = choose_device(str(device))
+        self.precision = choose_precision(precision, self.device)
+        self._calibration = calibration or model.card.calibration
+        network = folded(model.network).to(self.device).to(memory_format=torch.channels_last)
+        for part in network.children():  # The scaling of pixel values stays in fp32.
             # On a CPU, PET's attention and norms are slower in half precision.
-            if not (part is self.network.pet and device.type == "cpu"):
-                part.to(DTYPES[precision])
-        self.points = points
-        self._too_many = math.inf
-        gated = self.network.gsp and not self.network.gsp.signed
-        self._least_count = min(_LEAST_COUNT, self.calibration.threshold) if gated else -math.inf
-        if device.type == "cuda" and precision == "fp32":
-            # TF32 keeps ten bits, which is enough rounding for the tile size to show.
+            if not (part is network.pet and self.device.type == "cpu"):
+                part.to(DTYPES[self.precision])
+        self._network, self._pet = network, network.pet if points else None
+        self._failed_batch_size = math.inf
+        gated = network.gsp and not network.gsp.signed
+        self._min_count = min(_MIN_COUNT, self._calibration.threshold) if gated else -math.inf
+        if self.device.type == "cuda" and self.precision == "fp32":
+            # TF32 keeps ten bits, so little that results would depend on the tile size.
             torch.backends.cudnn.allow_tf32 = False
             torch.backends.cuda.matmul.allow_tf32 = False
 
     def __call__(self, pixels: Sequence[Array], valid: Sequence[Array]) -> list[Prediction]:
-        """Tiles of one shape, with their halos: (bands, rows, cols) and (rows, cols) each."""
-        if len(pixels) < self._too_many:
+        """Predict tiles of one shape, with their halos: (bands, rows, cols) and (rows, cols) each.
+
+        A batch that does not fit in the device's memory is halved until it does.
+        """
+        if len(pixels) < self._failed_batch_size:
             try:
                 return self._predict(pixels, valid)
             except torch.OutOfMemoryError:
                 if len(pixels) == 1:
                     raise
-                self._too_many = min(self._too_many, len(pixels))
+                self._failed_batch_size = min(self._failed_batch_size, len(pixels))
         half = len(pixels) // 2
         return self(pixels[:half], valid[:half]) + self(pixels[half:], valid[half:])
 
     @torch.inference_mode()
     def _predict(self, pixels: Sequence[Array], valid: Sequence[Array]) -> list[Prediction]:
-        network = self.network
+        network = self._network
         mask = None if all(v.all() for v in valid) else self._send(valid)
         features = network(self._send(pixels), mask, network.halo_px)
         if network.gsp:
             cells = network.gsp(features.coarse)
         else:
             cells = torch.zeros_like(features.coarse[:, 0], dtype=torch.float32)
-        found = np.empty((0, 6), dtype=np.float32)
-        splits = [None] * len(pixels)
-        if network.pet and self.points:
-            table, split = self._query(network.pet, features, cells)
-            cells = cells + 0 * table.sum()  # So that the check below sees PET overflow too.
-            found = table[table[:, 4] >= self.calibration.threshold].cpu().numpy()
+        queries, splits = Queries.none(self.device), [None] * len(pixels)
+        if self._pet:
+            queries, split = self._query(self._pet, features, cells)
             splits = list(split.cpu().numpy())
-        maps = cells.cpu().numpy() * self.calibration.gsp_scale
+        scores = queries.logit.sigmoid()
+        cells = cells + 0 * (scores.sum() + queries.point.sum())  # Passes on any NaN from PET.
+        maps = cells.cpu().numpy() * self._calibration.gsp_scale
         if not np.isfinite(maps).all():
             raise FloatingPointError("The network overflowed. Pass --precision fp32.")
-        shares = (
-            without_duplicates(
-                found[found[:, 5] == index], self.calibration.apart_px, network.block_px
-            )
-            for index in range(len(pixels))
+
+        sure = (scores >= self._calibration.threshold).nonzero().squeeze(1)
+        image, *found = (
+            values[sure].cpu().numpy()
+            for values in (queries.image, queries.anchor, queries.point, scores)
         )
         return [
-            Prediction(counts, share[:, :2], share[:, 2:4], share[:, 4], split)
-            for counts, share, split in zip(maps, shares, splits, strict=True)
+            self._prediction(counts, split, *(values[image == index] for values in found))
+            for index, (counts, split) in enumerate(zip(maps, splits, strict=True))
         ]
 
-    def _query(self, pet: PetHead, features: Features, cells: Tensor) -> tuple[Tensor, Tensor]:
-        """Run PET on the blocks where the count map shows anything.
+    def _prediction(
+        self, cells: Array, split: Array | None, anchors: Array, points: Array, scores: Array
+    ) -> Prediction:
+        apart_px, block_px = self._calibration.apart_px, self._network.block_px
+        kept = ~is_duplicate(anchors, points, scores, apart_px, block_px)
+        return Prediction(cells, anchors[kept], points[kept], scores[kept], split)
 
-        No window crosses a block's edge, so a block gets the answer that it would in a whole pass.
-        Returns a row for each query (anchor, point, score and image), and the split map.
+    def _query(self, pet: PetHead, features: Features, cells: Tensor) -> tuple[Queries, Tensor]:
+        """Run PET on the blocks where the count map is not empty. Also returns the split map.
+
+        No attention window crosses a block's edge, so skipping other blocks changes no result.
         """
         block_px, (rows, cols) = pet.size.block_px, pet.size.region
         side = block_px // CELL_PX
         split = cells.new_zeros(len(cells), cells.shape[1] // rows, cells.shape[2] // cols, 1)
         regions = as_windows(split, (side // rows, side // cols))
-        occupied = (F.avg_pool2d(cells, side, divisor_override=1) >= self._least_count).nonzero()
-        tables = [cells.new_empty(0, 6)]
+        occupied = (F.avg_pool2d(cells, side, divisor_override=1) >= self._min_count).nonzero()
+        parts = [Queries.none(self.device)]
         for first in range(0, len(occupied), at_once := _MAX_TOKENS // side**2):
             blocks = occupied[first : first + at_once].unbind(1)
             encoding = pet.encode(features.in_blocks(block_px, blocks))
             regions[blocks] = encoding.split_logits.sigmoid()[..., None]
-            queries = pet.decode(encoding, encoding.split_logits > 0)
-            image, down, across = (index[queries.image] for index in blocks)
+            found = pet.decode(encoding, encoding.split_logits > 0)
+            image, down, across = (index[found.image] for index in blocks)
             corner = torch.stack([across, down], dim=1) * block_px
-            placed = queries.anchor + corner, queries.point + corner
-            tables.append(torch.column_stack([*placed, queries.logit.sigmoid(), image]))
-        return torch.cat(tables), split.squeeze(3)
+            parts.append(Queries(image, found.anchor + corner, found.point + corner, found.logit))
+        return Queries.concatenate(parts), split.squeeze(3)
 
     def _send(self, arrays: Sequence[Array]) -> Tensor:
-        """Bytes travel to the device, where they become floats."""
+        """Copy to the device in the stored type: bytes move four times as fast as floats."""
         if self.device.type == "cpu":
             return torch.from_numpy(arrays[0][None] if len(arrays) == 1 else np.stack(arrays))
         dtype = torch.from_numpy(np.empty(0, np.result_type(*arrays))).dtype

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
-from countgeo_pipeline.arrays import Ints, Shapes
+from countgeo_pipeline.arrays import Shapes
 from countgeo_pipeline.errors import InputError
 from countgeo_pipeline.fields.vectors import Vectors, read_vectors
 from countgeo_pipeline.geometry.crs import (
@@ -21,7 +21,8 @@ from countgeo_pipeline.geometry.crs import (
     reproject,
     reproject_shapes,
 )
-from countgeo_pipeline.geometry.shapes import repaired
+from countgeo_pipeline.geometry.index import ShapeIndex
+from countgeo_pipeline.geometry.shapes import inset_shapes, repaired
 from countgeo_pipeline.imagery.scene import Scene
 
 MAX_FIELDS = 5_000_000
@@ -31,19 +32,40 @@ _NO_CRS = f"That image has no CRS, so map coordinates cannot be placed on it: {_
 log = logging.getLogger("countgeo")
 
 
+@dataclass(kw_only=True)
+class FieldOptions:
+    """Which polygons to count in. Each is the command-line option of its name."""
+
+    fields: str | Path | None = None
+    fields_layer: str | None = None
+    fields_crs: str | None = None
+    id_column: str | None = None
+    inset: float = 0
+    """In metres."""
+
+    def __post_init__(self) -> None:
+        if not self.inset >= 0:
+            raise InputError("--inset is the width to trim from each field, in metres: 0 or more.")
+        self.inset = float(self.inset)
+        for option in ("fields_layer", "id_column", "inset"):
+            if getattr(self, option) and not self.fields:
+                raise InputError(f"--{option.replace('_', '-')} needs --fields.")
+
+    def open_fields(self) -> "Fields | None":
+        if not self.fields:
+            return None
+        path = Path(self.fields)
+        return read_fields(path, self.fields_layer, self.fields_crs, self.id_column, self.inset)
+
+
 @dataclass
-class Fields:
+class Fields(ShapeIndex):
+    """`shapes` are what is counted: 2D, valid, inset, and empty where a row has no area."""
+
     path: Path
     stored: Vectors
-    """The file's rows, which come out unchanged."""
+    """The file's own rows, which are copied to the output unchanged."""
     ids: pa.Array
-    shapes: Shapes
-    """The ground to count: flat, valid, inset, and empty where a row has no area."""
-    crs: str | None
-    _trees: dict[str | None, shapely.STRtree] = field(default_factory=dict, repr=False)
-
-    def __len__(self) -> int:
-        return len(self.shapes)
 
     @cached_property
     def digest(self) -> str:
@@ -51,12 +73,6 @@ class Fields:
         return hashlib.sha256(
             b"".join(shapely.to_wkb(self.shapes)) + str(self.crs).encode()
         ).hexdigest()
-
-    def near(self, area: shapely.Geometry, crs: str | None) -> tuple[Ints, Shapes]:
-        """The fields that touch an area, in file order, and their shapes in its CRS."""
-        tree = self._tree(crs)
-        rows = np.sort(tree.query(area, predicate="intersects"))
-        return rows, tree.geometries[rows]
 
     def check_against(self, scenes: list[Scene]) -> None:
         """Refuse fields that cannot be placed on the scenes, that miss them, or that are specks."""
@@ -80,7 +96,7 @@ class Fields:
             raise InputError(f"{self.path} has no CRS. Pass --fields-crs, e.g. EPSG:32612.")
 
     def _meets(self, footprint: shapely.Geometry, crs: str | None) -> bool:
-        tree = self._tree(crs)
+        tree = self.tree(crs)
         near = tree.geometries[tree.query(footprint, predicate="intersects")]
         return not all(shape.touches(footprint) for shape in near)
 
@@ -93,14 +109,9 @@ class Fields:
             f"Check that the files belong together, and {fix}."
         )
 
-    def _tree(self, crs: str | None) -> shapely.STRtree:
-        if crs not in self._trees:
-            self._trees[crs] = shapely.STRtree(reproject_shapes(self.shapes, self.crs, crs))
-        return self._trees[crs]
-
     def _check_size(self, scene: Scene) -> None:
         """Degrees that are taken as a plain image's pixels can land on it, far too small."""
-        areas = shapely.area(self._trees[scene.crs].geometries)
+        areas = shapely.area(self.tree(scene.crs).geometries)
         typical_px = np.median(areas[areas > 0]) / abs(scene.transform.determinant)
         if typical_px < 1:
             fix = "Correct a wrong CRS with --fields-crs" if scene.crs else _NO_CRS
@@ -147,7 +158,7 @@ def _as_fields(
     shapes[~has_area] = shapely.Polygon()
     if inset_m:
         shapes = _inset(shapes, crs, inset_m, path)
-    return Fields(path, stored, _ids(stored.attributes, id_column, path), shapes, crs)
+    return Fields(shapes, crs, path, stored, _ids(stored.attributes, id_column, path))
 
 
 def find_column(attributes: pa.Table, name: str, path: Path) -> pa.Array:
@@ -188,9 +199,7 @@ def _inset(shapes: Shapes, crs: str | None, inset_m: float, path: Path) -> Shape
     for latitude in np.unique(latitudes):
         at = latitudes == latitude
         metres = np.array(metres_per_unit(crs, *centres[at][0]))
-        in_metres = shapely.transform(shapes[present[at]], metres.__mul__)
-        inner = shapely.buffer(in_metres, -inset_m, join_style="mitre")
-        trimmed[present[at]] = shapely.transform(inner, metres.__rtruediv__)
+        trimmed[present[at]] = inset_shapes(shapes[present[at]], metres, inset_m)
     if shapely.is_empty(trimmed).all():
         raise InputError(
             f"--inset {inset_m:g} leaves nothing of any field in {path}. It is in metres."

@@ -15,7 +15,7 @@ from pyogrio.errors import DataLayerError, DataSourceError
 
 from countgeo_pipeline.arrays import Ints, Shapes
 from countgeo_pipeline.errors import InputError
-from countgeo_pipeline.geometry.crs import crs_name, is_on_earth
+from countgeo_pipeline.geometry.crs import earth_crs
 from countgeo_pipeline.imagery.remote import display_name
 
 MAX_FEATURES = 20_000_000
@@ -89,7 +89,7 @@ def _read_layer(path: Path, source: str, layer: str) -> Vectors:
     is_row_number = key == "fid" and np.array_equal(keys, np.arange(len(keys)) + 1)
     if key and key not in attributes.column_names and not is_row_number:
         attributes = attributes.add_column(0, key, pa.array(keys))  # A GIS shows it as a column.
-    return Vectors(shapely.from_wkb(wkb, on_invalid="fix"), attributes, _crs(about["crs"]))
+    return Vectors(shapely.from_wkb(wkb, on_invalid="fix"), attributes, earth_crs(about["crs"]))
 
 
 def _in_order(keyed: pa.Table, keys: Ints) -> pa.Table:
@@ -136,7 +136,7 @@ def _read_parquet(path: Path) -> Vectors:
     names = set(frame.reset_index()) - set(frame.select_dtypes("geometry"))
     attributes = {name: _storable(table[name]) for name in table.column_names if name in names}
     no_columns = table.select([]).replace_schema_metadata()
-    crs = _crs(frame.crs.to_wkt() if frame.crs else None)
+    crs = earth_crs(frame.crs.to_wkt() if frame.crs else None)
     return Vectors(
         frame.geometry.to_numpy(), pa.table(attributes) if attributes else no_columns, crs
     )
@@ -155,8 +155,3 @@ def _storable(column: pa.ChunkedArray) -> pa.ChunkedArray:
         return column
     texts = [None if value is None else as_text(value) for value in column.to_pylist()]
     return pa.chunked_array([texts], pa.string())
-
-
-def _crs(stated: str | None) -> str | None:
-    crs = crs_name(stated) if stated else None
-    return crs if crs and is_on_earth(crs) else None

@@ -36,6 +36,12 @@ def is_on_earth(crs: str) -> bool:
     return _parse(crs).geodetic_crs is not None
 
 
+def earth_crs(stated: str | None) -> str | None:
+    """The name of a file's CRS, or None if it has none, or only a local engineering one."""
+    crs = crs_name(stated) if stated else None
+    return crs if crs and is_on_earth(crs) else None
+
+
 def crs_around(crs: str, x: float, y: float) -> str:
     """A CRS for the whole Earth whose only seam is on the far side from a place."""
     lon, lat = reproject(np.array([[x, y]]), crs, LON_LAT)[0]

@@ -24,3 +24,10 @@ def transform_xy(transform: Affine, xy: Floats) -> Floats:
 
 def transform_shapes(transform: Affine, shapes: Shapes) -> Shapes:
     return repaired(shapely.transform(shapes, lambda xy: transform_xy(transform, xy)))
+
+
+def inset_shapes(shapes: Shapes, metres_per_unit: Floats, inset_m: float) -> Shapes:
+    """Trim a border off each shape, given the length of one unit along the x and y axes."""
+    in_metres = shapely.transform(shapes, lambda xy: xy * metres_per_unit)
+    inner = shapely.buffer(in_metres, -inset_m, join_style="mitre")
+    return np.asarray(shapely.transform(inner, lambda xy: xy / metres_per_unit))

@@ -10,6 +10,7 @@ from affine import Affine
 
 from countgeo_pipeline.arrays import Floats
 from countgeo_pipeline.geometry.box import Box
+from countgeo_pipeline.geometry.crs import reproject
 from countgeo_pipeline.geometry.shapes import transform_shapes, transform_xy
 from countgeo_pipeline.imagery.scene import Scene
 
@@ -68,6 +69,12 @@ class Grid:
 
     def from_scene(self, pixels: Floats, scene: Scene) -> Floats:
         return transform_xy(~self.transform, scene.to_map(pixels, self.crs))
+
+    def to_grid(self, pixels: Floats, other: "Grid") -> Floats:
+        return other.from_map(transform_xy(self.transform, pixels), self.crs)
+
+    def from_map(self, xy: Floats, crs: str | None) -> Floats:
+        return transform_xy(~self.transform, reproject(xy, crs, self.crs))
 
     def footprint(self, scene: Scene) -> shapely.Polygon:
         return _footprint(self, scene)

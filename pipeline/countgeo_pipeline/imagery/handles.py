@@ -94,6 +94,15 @@ def close_all() -> None:
     row_caches.clear()
 
 
+@contextmanager
+def closing_rasters() -> Iterator[None]:
+    """Call `close_all` at the end of a block or, as a decorator, of a function."""
+    try:
+        yield
+    finally:
+        close_all()
+
+
 @lru_cache(maxsize=96)  # A tile can lie on three dozen small files, and shares a third of them.
 def _handle(source: str, version: str) -> _Handle:
     return _Handle()

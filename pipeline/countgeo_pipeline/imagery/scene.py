@@ -18,7 +18,7 @@ from countgeo_pipeline.arrays import Floats, Mask, Shapes
 from countgeo_pipeline.errors import InputError, SceneError
 from countgeo_pipeline.geometry.crs import (
     crs_name,
-    is_on_earth,
+    earth_crs,
     metres_per_unit,
     reproject,
     reproject_shapes,
@@ -33,22 +33,31 @@ _AS_IN_QGIS = Affine.scale(1, -1)
 """QGIS draws an image with no georeferencing below the x axis."""
 
 
-@dataclass(frozen=True)
+@dataclass(kw_only=True)
 class SceneOptions:
-    """What a user can say about images whose files do not."""
+    """How to read images whose files do not say. Each is the command-line option of its name."""
 
     bands: Sequence[int] | None = None
     value_range: tuple[float, float] | None = None
-    resolution_m: float | None = None
-    crs: str | None = None
+    resolution: float | None = None
+    """In metres."""
+    scene_crs: str | None = None
 
     def __post_init__(self) -> None:
-        if self.value_range and not 0 < np.diff(self.value_range).sum() < math.inf:
-            raise InputError("--value-range takes the value of black, then that of white: 0 4095.")
-        if self.resolution_m is not None and not 0 < self.resolution_m < math.inf:
-            raise InputError("--resolution is the size of a pixel in metres, such as 0.15.")
-        if self.crs:
-            crs_name(self.crs)
+        if self.bands:
+            self.bands = tuple(map(int, self.bands))
+        if self.value_range:
+            if not 0 < np.diff(self.value_range).sum() < math.inf:
+                raise InputError(
+                    "--value-range takes the value of black, then that of white: 0 4095."
+                )
+            self.value_range = float(self.value_range[0]), float(self.value_range[1])
+        if self.resolution is not None:
+            if not 0 < self.resolution < math.inf:
+                raise InputError("--resolution is the size of a pixel in metres, such as 0.15.")
+            self.resolution = float(self.resolution)
+        if self.scene_crs:
+            crs_name(self.scene_crs)
 
 
 @dataclass(frozen=True)
@@ -127,8 +136,8 @@ def open_scene(source: str, options: SceneOptions | None = None) -> Scene:
             if dataset.count and not is_remote(source):
                 check_whole(dataset, Path(source))
             bands = describe_bands(dataset, options.bands, options.value_range)
-            transform, crs = _georeferencing(dataset, options.crs)
-            given_m = (options.resolution_m,) * 2 if options.resolution_m else None
+            transform, crs = _georeferencing(dataset, options.scene_crs)
+            given_m = (options.resolution,) * 2 if options.resolution else None
             striped = dataset.block_shapes[0][1] == dataset.width
             return Scene(
                 name=name,
@@ -189,13 +198,7 @@ def _georeferencing(dataset: DatasetReader, given_crs: str | None) -> tuple[Affi
     if transform.is_degenerate or not np.isfinite(transform[:6]).all():
         raise InputError("has a broken geotransform. Georeference it again.")
     own = dataset.crs.to_wkt() if dataset.crs else None
-    return transform, _on_earth(own) or _on_earth(given_crs or _prj_beside(dataset))
-
-
-def _on_earth(stated: str | None) -> str | None:
-    """A local CRS says no more than a missing one."""
-    crs = crs_name(stated) if stated else None
-    return crs if crs and is_on_earth(crs) else None
+    return transform, earth_crs(own) or earth_crs(given_crs or _prj_beside(dataset))
 
 
 def _prj_beside(dataset: DatasetReader) -> str | None:

@@ -19,9 +19,8 @@ from countgeo_pipeline.labels.annotations import Annotations
 from countgeo_pipeline.labels.area import LabelledArea
 from countgeo_pipeline.labels.pairing import pair_names
 from countgeo_pipeline.labels.placing import Placer
-from countgeo_pipeline.output.count_maps import CELL_PX
 from countgeo_pipeline.output.reader import Output, shapes_of
-from countgeo_pipeline.tiling.count_map import valid_fractions
+from countgeo_pipeline.tiling.count_map import CELL_PX, valid_fractions
 
 log = logging.getLogger("countgeo")
 
@@ -33,10 +32,11 @@ def load_corrected(
 
     `chosen` are the regions that the user has checked, where that is not all.
     """
-    listed = output.scenes.select(["scene", "status"]).to_pylist()
-    done = {row["scene"]: index for index, row in enumerate(listed) if row["status"] == "done"}
-    rows = [done.get(name) for name in pair_names([row["scene"] for row in listed], scenes)]
-    groups = [None if row is None else output.scene_groups[row] for row in rows]
+    done = {row.name: index for index, row in enumerate(output.scenes) if row.is_done}
+    rows = [
+        done.get(name or "") for name in pair_names([row.name for row in output.scenes], scenes)
+    ]
+    groups = [None if row is None else output.scenes[row].group for row in rows]
     annotations, placer, labelled = dict(_marks(output, groups)), Placer(), []
     regions = _counted_regions(output, scenes, groups)
     for scene, row, group, region in zip(scenes, rows, groups, regions, strict=True):
@@ -66,7 +66,7 @@ def load_corrected(
 
 def _painted_over(output: Output, row: int, done: Iterable[int], scene: Scene) -> shapely.Geometry:
     """Where a later scene of the mosaic won, in this one's pixels. The points are that one's."""
-    groups = output.scene_groups
+    groups = [scene.group for scene in output.scenes]
     later = output.footprints[[at for at in done if at > row and groups[at] == groups[row]]]
     over = later[shapely.intersects(later, output.footprints[row])]
     return shapely.union_all(scene.shapes_to_pixels(over, output.crs))
@@ -74,7 +74,7 @@ def _painted_over(output: Output, row: int, done: Iterable[int], scene: Scene) -
 
 def _marks(output: Output, groups: list[str | None]) -> Iterator[tuple[str, Annotations]]:
     """The points of each of these mosaics. Another flight's lie on the same ground."""
-    if output.settings.get("points") != "True":
+    if not output.settings.rules.blend.pet:
         raise InputError(f"{output.path} has no points. Run infer again without --no-points.")
     batches = [(points.xy, points.mosaics) for points in output.points()]
     xy, mosaics = map(np.concatenate, zip(*batches, strict=True))
@@ -111,7 +111,7 @@ def _counted_regions(output: Output, scenes: list[Scene], groups: list[str | Non
 
 
 def _fields(output: Output) -> shapely.STRtree | None:
-    if not output.settings.get("fields_sha256"):
+    if not output.settings.fields_sha256:
         return None
     shapes = np.concatenate([shapes_of(table) for table in output.batches("counts")])
     shapes = repaired(shapely.force_2d(shapes))

@@ -35,29 +35,41 @@ Found = tuple[Path, Annotations | float]
 """A scene's label file, and its marks in that scene's pixels or its count."""
 
 
-@dataclass(frozen=True)
+@dataclass(kw_only=True)
 class LabelOptions:
-    regions: Fields | None = None
+    """How to read labels. Each is the command-line option of its name, and `classes` is --class."""
+
+    regions: str | Path | None = None
     unlabelled: Unlabelled | None = None
     classes: Sequence[str] = ()
-    crs: str | None = None
-    layer: str | None = None
+    labels_crs: str | None = None
+    labels_layer: str | None = None
+    count_column: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.unlabelled not in (None, "empty", "unknown"):
+            raise InputError(f"--unlabelled is empty or unknown, not {self.unlabelled!r}.")
+        if isinstance(self.classes, str):
+            self.classes = [self.classes]
 
 
 def load_labels(
-    scenes: list[Scene], path: Path | None, options: LabelOptions
+    scenes: list[Scene], path: Path | None, options: LabelOptions, regions: Fields | None = None
 ) -> list[LabelledArea]:
-    """Read one label file, a folder of them, or with no path, the files beside the scenes."""
+    """Read one label file, a folder of them, or with no path, the files beside the scenes.
+
+    `regions` are the polygons of `options.regions`, once read.
+    """
     if path and not path.exists():
         raise InputError(
             f"{display_name(str(path))} does not exist. Give the path of a local file or folder."
         )
-    if options.regions:
-        options.regions.check_against(scenes)
-    if path and options.layer in (None, "points") and (output := Output.find(path)):
+    if regions:
+        regions.check_against(scenes)
+    if path and options.labels_layer in (None, "points") and Output.find(path):
         if options.classes:
             raise InputError(f"The points of {path} have no classes. Leave --class out.")
-        return load_corrected(scenes, output, options.regions)
+        return load_corrected(scenes, Output.open(path), regions)
     found = _Finder(options).find(scenes, path)
     if not any(found):
         where = f"{path} has no labels for" if path else "No label file lies beside"
@@ -70,19 +82,19 @@ def load_labels(
             "The labels mix counts with dots. Train on one, then add the other with --init."
         )
     missing = [scene for scene, labels in zip(scenes, found, strict=True) if labels is None]
-    if missing and not (options.unlabelled or options.regions):
+    if missing and not (options.unlabelled or regions):
         raise InputError(
             f"{len(missing)} of the {len(scenes)} images have no labels, such as "
             f"{missing[0].name}. Pass --unlabelled empty if they hold no objects, or --unlabelled "
             "unknown to skip them."
         )
     counts_only = any(labels and isinstance(labels[1], float) for labels in found)
-    if options.unlabelled == "empty" or (options.regions and not options.unlabelled):
+    if options.unlabelled == "empty" or (regions and not options.unlabelled):
         nothing = 0.0 if counts_only else Annotations(np.empty((0, 2)), "pixels")
         found = [labels or (Path(), nothing) for labels in found]
     skips = bool(missing) and len(scenes) > FEW_SCENES
     labelled = [
-        _label(scene, *labels, options, skips)
+        _label(scene, *labels, options, regions, skips)
         for scene, labels in zip(scenes, found, strict=True)
         if labels
     ]
@@ -158,7 +170,7 @@ class _Finder:
         return found
 
     def _from_file(self, path: Path, scenes: list[Scene]) -> list[Found | None]:
-        annotations = read_label_file(path, scenes[0], self.options.layer)
+        annotations = read_label_file(path, scenes[0], self.options.labels_layer)
         if isinstance(annotations, ImageCounts):
             _check_counts(annotations.counts, path)
             counts = dict(
@@ -190,8 +202,8 @@ class _Finder:
         return [(path, share) if len(share.xy) else None for share in shares]
 
     def _chosen(self, annotations: Annotations) -> Annotations:
-        if self.options.crs and annotations.space != "pixels":
-            annotations = replace(annotations, space="map", crs=crs_name(self.options.crs))
+        if self.options.labels_crs and annotations.space != "pixels":
+            annotations = replace(annotations, space="map", crs=crs_name(self.options.labels_crs))
         classes = np.char.lower(
             np.full(len(annotations.xy), "") if annotations.classes is None else annotations.classes
         )
@@ -202,7 +214,12 @@ class _Finder:
 
 
 def _label(
-    scene: Scene, path: Path, labels: Annotations | float, options: LabelOptions, skips: bool
+    scene: Scene,
+    path: Path,
+    labels: Annotations | float,
+    options: LabelOptions,
+    regions: Fields | None,
+    skips: bool,
 ) -> LabelledArea:
     if not isinstance(labels, Annotations):
         return LabelledArea(scene, scene.frame, total=labels)
@@ -219,10 +236,11 @@ def _label(
         negatives=np.empty((0, 2)) if labels.negatives is None else labels.negatives,
         vouched=is_cowc_mask(path),
     )
-    if options.regions:
-        shapes = options.regions.near(scene.footprint(scene.crs), scene.crs)[1]
-        regions = scene.shapes_to_pixels(shapes, scene.crs)
-        return dotted_regions(labelled, regions, options.unlabelled)
+    if regions:
+        shapes = regions.near(scene.footprint(scene.crs), scene.crs)[1]
+        return dotted_regions(
+            labelled, scene.shapes_to_pixels(shapes, scene.crs), options.unlabelled
+        )
     if labelled.vouched or options.unlabelled == "empty":
         return labelled
     return labelled.within(labelled_region(labelled, options.unlabelled, skips))

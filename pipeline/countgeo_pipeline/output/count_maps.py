@@ -15,15 +15,14 @@ from countgeo_pipeline.geometry.box import Box
 from countgeo_pipeline.imagery.grid import Grid
 from countgeo_pipeline.output.geopackage import Layer
 from countgeo_pipeline.statistics.appearance import FEATURES, PATCH_PX
-from countgeo_pipeline.tiling.count_map import CountMap
+from countgeo_pipeline.tiling.count_map import CELL_PX, CountMap
 from countgeo_pipeline.tiling.plan import Tile
 from countgeo_pipeline.tiling.result import TileResult
 
-CELL_PX = 8
 BATCH_TILES = 16
-PLACE_COLUMNS = ("mosaic", "crs", "transform", *Box._fields)
+POSITION_COLUMNS = ("mosaic", "crs", "transform", *Box._fields)
 _SCHEMA = pa.schema(
-    [(name, pa.string()) for name in PLACE_COLUMNS[:3]]
+    [(name, pa.string()) for name in POSITION_COLUMNS[:3]]
     + [(name, pa.int64()) for name in Box._fields]
     + [(name, pa.binary()) for name in ("cells", "covered", "looks", "imaged")]
 )
@@ -70,6 +69,6 @@ def decode_count_map(row: dict[str, Any], box: Box) -> CountMap:
         box=box,
         cells=np.frombuffer(row["cells"], "<f2").reshape(-1, cols // CELL_PX).astype(np.float32),
         kept=np.unpackbits(bits).reshape(rows, cols).view(bool),
-        looks=np.frombuffer(row["looks"], "<f2").reshape(FEATURES, -1, cols // PATCH_PX),
+        appearance=np.frombuffer(row["looks"], "<f2").reshape(FEATURES, -1, cols // PATCH_PX),
         imaged=shapely.from_wkb(row["imaged"]),
     )

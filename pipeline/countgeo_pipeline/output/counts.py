@@ -48,7 +48,7 @@ class SceneCounts:
     def add(self, tile: Tile, result: TileResult) -> None:
         rows = [self._rows[tile.scenes[index].name] for index in result.rows]
         self._sums[:, rows] += result.sums
-        self._points[rows] += result.point_counts
+        self._points[rows] += np.bincount(result.hits[1], minlength=len(rows))
 
     def layer(self) -> Layer:
         survey = self._survey
@@ -80,13 +80,13 @@ class FieldCounts:
 
     def add(self, tile: Tile, result: TileResult) -> None:
         self.add_sums(tile.mosaic, result.rows, result.sums)
-        self.add_points(tile.mosaic, result.rows, result.point_counts)
+        self.add_points(tile.mosaic, result.rows, result.hits)
 
     def add_sums(self, mosaic: str, rows: Ints, sums: Floats) -> None:
         self._sums[:, rows, self._groups[mosaic]] += sums
 
-    def add_points(self, mosaic: str, rows: Ints, point_counts: Ints) -> None:
-        self._points[rows, self._groups[mosaic]] += point_counts
+    def add_points(self, mosaic: str, rows: Ints, hits: Ints) -> None:
+        self._points[rows, self._groups[mosaic]] += np.bincount(hits[1], minlength=len(rows))
 
     def layer(self) -> Layer:
         shapes, geometry_type = _one_type(self.fields.stored.shapes)

@@ -19,12 +19,10 @@ from rasterio.windows import Window
 
 from countgeo_pipeline.arrays import Floats
 from countgeo_pipeline.geometry.box import Box
-from countgeo_pipeline.geometry.crs import reproject
-from countgeo_pipeline.geometry.shapes import transform_xy
 from countgeo_pipeline.imagery.grid import Grid
 from countgeo_pipeline.imagery.handles import CACHE_BYTES
-from countgeo_pipeline.output.count_maps import CELL_PX, TilePosition
-from countgeo_pipeline.tiling.count_map import CountMap, valid_fractions
+from countgeo_pipeline.output.count_maps import TilePosition
+from countgeo_pipeline.tiling.count_map import CELL_PX, CountMap, valid_fractions
 
 _MOSTLY_EMPTY_CELLS = 2**28
 """Overviews take time for empty ground too. With more than this between scenes, none are made."""
@@ -32,13 +30,13 @@ _BOTH = {"SPARSE_OK": "TRUE", "BIGTIFF": "IF_SAFER"}
 
 
 def write_density(
-    places: list[TilePosition], tiles: Iterable[tuple[TilePosition, CountMap]], path: Path
+    positions: list[TilePosition], tiles: Iterable[tuple[TilePosition, CountMap]], path: Path
 ) -> None:
     """One mosaic's objects per cell, on the grid of its first scene."""
-    target = places[0].grid
-    extent = reduce(or_, (_extent(place, target) for place in places))
+    target = positions[0].grid
+    extent = reduce(or_, (_extent(position, target) for position in positions))
     rows, cols = extent.shape
-    empty = extent.area - sum(place.box.area for place in places) / CELL_PX**2
+    empty = extent.area - sum(position.box.area for position in positions) / CELL_PX**2
     profile = {
         "crs": target.crs,
         "transform": target.transform @ Affine.scale(CELL_PX) @ Affine.translation(*extent[:2]),
@@ -54,8 +52,8 @@ def write_density(
         try:
             with rasterio.open(plain, "w+", "GTiff", cols, rows, 1, **profile, **_BOTH) as raster:
                 raster.set_band_description(1, "objects per cell")
-                for place, count_map in tiles:
-                    _add(raster, extent, *_on_target(place, count_map, target))
+                for position, count_map in tiles:
+                    _add(raster, extent, *_on_target(position, count_map, target))
             overviews = "NONE" if empty > _MOSTLY_EMPTY_CELLS else "AUTO"
             cog = {"COMPRESS": "DEFLATE", "RESAMPLING": "AVERAGE", "OVERVIEWS": overviews}
             rasterio.shutil.copy(plain, path, driver="COG", **cog, **_BOTH)
@@ -63,25 +61,24 @@ def write_density(
             raise OSError(str(error)) from error
 
 
-def _to_cells(pixels: Floats, grid: Grid, target: Grid) -> Floats:
-    on_map = reproject(transform_xy(grid.transform, pixels), grid.crs, target.crs)
-    return transform_xy(~target.transform, on_map) / CELL_PX
+def _extent(position: TilePosition, target: Grid) -> Box:
+    corners = (
+        position.grid.to_grid(np.array(position.box.outline.exterior.coords), target) / CELL_PX
+    )
+    return Box.around(*corners.min(axis=0), *corners.max(axis=0)).grown(
+        int(position.grid != target)
+    )
 
 
-def _extent(place: TilePosition, target: Grid) -> Box:
-    corners = _to_cells(np.array(place.box.outline.exterior.coords), place.grid, target)
-    return Box.around(*corners.min(axis=0), *corners.max(axis=0)).grown(int(place.grid != target))
-
-
-def _on_target(place: TilePosition, count_map: CountMap, target: Grid) -> tuple[Box, Floats]:
+def _on_target(position: TilePosition, count_map: CountMap, target: Grid) -> tuple[Box, Floats]:
     """A tile's counts in the target's cells, with NaN where it has none."""
-    box, shares = _extent(place, target), valid_fractions(count_map.kept, CELL_PX)
+    box, shares = _extent(position, target), valid_fractions(count_map.kept, CELL_PX)
     counts = count_map.cells * shares
-    if place.grid == target:
+    if position.grid == target:
         return box, np.where(shares > 0, counts, np.nan)
     # Each cell is shared among the four that it falls on, which keeps the total.
-    centres = (np.argwhere(shares)[:, ::-1] + 0.5) * CELL_PX + place.box.corner
-    at, beyond = np.divmod(_to_cells(centres, place.grid, target) - box.corner - 0.5, 1)
+    centres = (np.argwhere(shares)[:, ::-1] + 0.5) * CELL_PX + position.box.corner
+    at, beyond = np.divmod(position.grid.to_grid(centres, target) / CELL_PX - box.corner - 0.5, 1)
     sums, weights = np.zeros((2, *box.shape))
     for step in product((0, 1), repeat=2):
         col, row = (at + step).astype(np.intp).T

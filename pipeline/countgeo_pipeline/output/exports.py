@@ -101,10 +101,10 @@ def _check_apart(density: Path, inputs: list[Path]) -> None:
 
 def _density_files(source: Output, path: Path) -> Iterator[tuple[Path, Callable[[Path], None]]]:
     """A file for each mosaic. The layer holds them in turn, and is read at most once."""
-    places = defaultdict(list)
-    for place in source.tile_places():
-        places[place.mosaic].append(place)
-    if not (places and source.rules.blend.gsp):
+    positions = defaultdict(list)
+    for position in source.tile_positions():
+        positions[position.mosaic].append(position)
+    if not (positions and source.settings.rules.blend.gsp):
         log.warning("%s has no count map, so %s is not written.", source.path, path)
         return
     mosaics = groupby(source.count_maps(), key=lambda tile: tile[0].mosaic)
@@ -112,9 +112,9 @@ def _density_files(source: Output, path: Path) -> Iterator[tuple[Path, Callable[
     def tiles(mosaic: str) -> Iterator[tuple[TilePosition, CountMap]]:
         yield from next(its for name, its in mosaics if name == mosaic)
 
-    for mosaic, label in zip(places, _labels(list(places)), strict=True):
+    for mosaic, label in zip(positions, _labels(list(positions)), strict=True):
         its_path = path.with_stem(f"{path.stem}.{label}") if source.grouping.column else path
-        yield its_path, partial(write_density, places[mosaic], tiles(mosaic))
+        yield its_path, partial(write_density, positions[mosaic], tiles(mosaic))
 
 
 def _labels(mosaics: list[str]) -> Iterator[str]:

@@ -1,112 +1,82 @@
-"""What an existing output holds, and whether a new run would lose any of it."""
+"""Whether a new run may build on an existing output, without losing any of its counts."""
 
-import sqlite3
-from collections.abc import Iterable, Mapping
-from contextlib import closing, suppress
-from dataclasses import dataclass
+from collections.abc import Iterable
 from pathlib import Path
 
 from countgeo_pipeline.errors import InputError
-from countgeo_pipeline.output.geopackage import FORMAT_VERSION, query
+from countgeo_pipeline.output.geopackage import check_closed
+from countgeo_pipeline.output.reader import Output
 from countgeo_pipeline.output.scene_paths import ScenePath, missing_from, scene_paths
+from countgeo_pipeline.output.settings import COUNT_SETTINGS, RunSettings
 
-LAYERS = ("counts", "points", "scenes", "count_map")
-"""Ours, besides `run`."""
-_WAY_OUT = "Pass --overwrite to replace it, or choose another --out."
+_FIX = "Pass --overwrite to replace it, or choose another --out."
+_SHAPE_OPTIONS = ("fields_layer", "fields_crs", "inset")
+"""These matter only through the fields' shapes, and are named to explain a change in those."""
 
 
-@dataclass(frozen=True)
-class Previous:
-    """A GeoPackage that countgeo wrote."""
+def find_previous(path: Path, overwrite: bool) -> Output | None:
+    """The output that is at `path`. Any other file there is refused, unless `overwrite`."""
+    if not path.exists() or not path.stat().st_size:
+        return None
+    path.open("rb").close()  # Raise if we may not read it, and do not call it another program's.
+    check_closed(path)
+    output = Output.find(path)
+    if output and output.has_known_format:
+        return output
+    if overwrite:
+        return None
+    cause = (
+        "was written by a newer countgeo"
+        if output
+        else "was written by something other than countgeo, or has lost its run layer"
+    )
+    raise InputError(f"{path} exists, and {cause}. {_FIX}")
 
-    path: Path
-    settings: dict[str, str]
-    done: list[ScenePath]
-    """The scenes that it has counts for."""
-    inputs_digest: str | None
-    """Of the inputs that it is up to date with. None once a part of it has been deleted."""
 
-    @classmethod
-    def find(cls, path: Path, overwrite: bool) -> "Previous | None":
-        if not path.exists() or not path.stat().st_size:
-            return None
-        path.open("rb").close()  # A file that we may not read must not pass for a stranger's.
-        check_closed(path)
-        settings = dict(query(path, "SELECT setting, value FROM run"))
-        ours = "countgeo_version" in settings
-        if not ours or settings.get("format_version") != str(FORMAT_VERSION):
-            if overwrite:
-                return None
-            cause = (
-                "was written by a newer countgeo"
-                if ours
-                else "was written by something other than countgeo, or has lost its run layer"
-            )
-            raise InputError(f"{path} exists, and {cause}. {_WAY_OUT}")
-        select = "SELECT scene, {} FROM scenes WHERE status = 'done' ORDER BY scene"
-        # Where the paths' columns are gone, the names are all there is to go by.
-        done = query(path, select.format("relative_path, absolute_path")) or query(
-            path, select.format("scene, scene")
+def check_extends(previous: Output, settings: RunSettings, scenes: list[str]) -> None:
+    """Refuse a run that counts differently from the previous one, or leaves out a scene of it."""
+    was, now = previous.run_rows, settings.to_rows()
+    names = [*COUNT_SETTINGS, *(["precision"] if settings.precision != "auto" else [])]
+    if changed := [name for name in names if was.get(name, "") != now[name]]:
+        raise InputError(
+            f"{previous.path} holds counts made with {_difference(changed[0], was, now)}. They "
+            f"would be lost. {_FIX}"
         )
-        layers = {name for (name,) in query(path, "SELECT table_name FROM gpkg_contents")}
-        is_whole = layers >= set(LAYERS) and "totals" in settings
-        digest = settings.get("inputs_sha256") if is_whole else None
-        return cls(path, settings, [ScenePath(*row) for row in done], digest)
-
-    def check_extended_by(
-        self, settings: Mapping[str, str], field_options: Mapping[str, str], scenes: list[str]
-    ) -> None:
-        """Refuse a run that differs in any of `settings`, or leaves out an earlier scene.
-
-        `field_options` matter only through the shapes that they give, so they serve to explain.
-        """
-        if changed := self._changed(settings):
-            difference = self._describe(changed[0], settings, field_options)
-            raise InputError(
-                f"{self.path} holds counts made with {difference}. They would be lost. {_WAY_OUT}"
-            )
-        if dropped := missing_from(scene_paths(scenes, self.path), self.done):
-            name, _, path = dropped[0]
-            example = f"{path} (here {name} is another file)" if name in scenes else name
-            raise InputError(
-                f"{self.path} holds the counts of {len(dropped)} scenes that this run leaves out, "
-                f"such as {example}. They would be lost. {_WAY_OUT}"
-            )
-
-    def has_counts_of(self, scenes: Iterable[str]) -> bool:
-        return len(missing_from(scene_paths(scenes, self.path), self.done)) < len(self.done)
-
-    def _changed(self, settings: Mapping[str, str]) -> list[str]:
-        return [name for name in settings if self.settings.get(name, "") != settings[name]]
-
-    def _describe(
-        self, name: str, settings: Mapping[str, str], field_options: Mapping[str, str]
-    ) -> str:
-        was, now = self.settings.get(name), settings[name]
-        if name == "model_sha256":
-            return f"another model ({self.settings.get('model')}, as it was then)"
-        if name != "fields_sha256":
-            return f"{name} {was or 'unset'}, and this run has {now or 'none'}"
-        if not was:
-            return "no fields, and this run has some"
-        fields = f"the fields of {self.settings.get('fields')}"
-        if not now:
-            return f"{fields}, and this run has none"
-        causes = [
-            f"--{option.replace('_', '-')} was {self.settings.get(option) or 'unset'} and is now "
-            f"{field_options[option] or 'unset'}"
-            for option in self._changed(field_options)
-        ]
-        return "; ".join([f"{fields}, whose shapes differ from this run's", *causes])
+    if dropped := missing_from(scene_paths(scenes, previous.path), _counted(previous)):
+        name, _, path = dropped[0]
+        example = f"{path} (here {name} is another file)" if name in scenes else name
+        raise InputError(
+            f"{previous.path} holds the counts of {len(dropped)} scenes that this run leaves out, "
+            f"such as {example}. They would be lost. {_FIX}"
+        )
 
 
-def check_closed(path: Path) -> None:
-    """A program that edits the file keeps a log beside it, with changes that the file lacks."""
-    logs = [Path(f"{path.resolve()}-{kind}") for kind in ("wal", "journal")]
-    if any(log.exists() for log in logs):
-        # If that program has crashed, reading the file applies its log and removes it.
-        with suppress(sqlite3.Error), closing(sqlite3.connect(path)) as database:
-            database.execute("SELECT count(*) FROM sqlite_master").fetchall()
-    wal, journal = logs
-    if wal.exists() or (journal.exists() and journal.stat().st_size):
-        raise InputError(f"{path} is open in another program, such as QGIS. Close it there first.")
+def has_counts_of(previous: Output, scenes: Iterable[str]) -> bool:
+    counted = _counted(previous)
+    return len(missing_from(scene_paths(scenes, previous.path), counted)) < len(counted)
+
+
+def _counted(previous: Output) -> list[ScenePath]:
+    try:
+        return sorted(scene.path for scene in previous.scenes if scene.is_done)
+    except InputError:  # The scenes layer is gone or damaged, and this run will write it again.
+        return []
+
+
+def _difference(name: str, was: dict[str, str], now: dict[str, str]) -> str:
+    if name == "model_sha256":
+        return f"another model ({was.get('model')}, as it was then)"
+    if name != "fields_sha256":
+        return f"{name} {was.get(name) or 'unset'}, and this run has {now[name] or 'none'}"
+    if not was.get(name):
+        return "no fields, and this run has some"
+    fields = f"the fields of {was.get('fields')}"
+    if not now[name]:
+        return f"{fields}, and this run has none"
+    causes = [
+        f"--{option.replace('_', '-')} was {was.get(option) or 'unset'} and is now "
+        f"{now[option] or 'unset'}"
+        for option in _SHAPE_OPTIONS
+        if was.get(option, "") != now[option]
+    ]
+    return "; ".join([f"{fields}, whose shapes differ from this run's", *causes])

@@ -3,7 +3,7 @@
 import hashlib
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -13,6 +13,8 @@ import pyarrow as pa
 import pyogrio
 from pyogrio._err import CPLE_BaseError
 from pyogrio.errors import DataLayerError, DataSourceError
+
+from countgeo_pipeline.errors import InputError
 
 FORMAT_VERSION = 1
 GEOMETRY = "countgeo geometry"
@@ -99,6 +101,26 @@ def query(path: Path, sql: str, *values: object) -> list[Any]:
             return file.execute(sql, values).fetchall()
     except sqlite3.DatabaseError:
         return []
+
+
+def layer_names(path: Path) -> set[str]:
+    return {name for (name,) in query(path, "SELECT table_name FROM gpkg_contents")}
+
+
+def is_being_edited(path: Path) -> bool:
+    """SQLite keeps a log beside a file that is being edited, with changes that the file lacks."""
+    logs = [Path(f"{path.resolve()}-{kind}") for kind in ("wal", "journal")]
+    if any(log.exists() for log in logs):
+        # If the editing program has crashed, reading the file applies its log and removes it.
+        with suppress(sqlite3.Error), closing(sqlite3.connect(path)) as database:
+            database.execute("SELECT count(*) FROM sqlite_master").fetchall()
+    wal, journal = logs
+    return wal.exists() or (journal.exists() and journal.stat().st_size > 0)
+
+
+def check_closed(path: Path) -> None:
+    if is_being_edited(path):
+        raise InputError(f"{path} is open in another program, such as QGIS. Close it there first.")
 
 
 def digest_layers(path: Path, names: Iterable[str]) -> str:

@@ -1,4 +1,4 @@
-"""The other layers: `points`, `scenes` and `run`."""
+"""The `points`, `scenes` and `run` layers."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -11,8 +11,9 @@ from countgeo_pipeline.arrays import Floats, Ints
 from countgeo_pipeline.output.geopackage import GEOMETRY, Layer
 from countgeo_pipeline.output.scene_paths import scene_paths
 from countgeo_pipeline.tiling.plan import Tile
-from countgeo_pipeline.tiling.result import NO_FIELD, TileResult
+from countgeo_pipeline.tiling.result import TileResult
 from countgeo_pipeline.tiling.survey import Survey
+from countgeo_pipeline.tiling.tile_fields import NO_FIELD, first_field_rows
 
 Results = Iterable[tuple[Tile, TileResult]]
 
@@ -34,13 +35,13 @@ def points_layer(survey: Survey, results: Results) -> Layer:
         for index in np.unique(result.scenes):
             its = result.scenes == index
             xy[its] = tile.scenes[index].to_map(result.pixels[its], survey.crs)
-        rows = result.first_rows if survey.fields else np.full(len(xy), NO_FIELD)
+        hits = result.hits if survey.fields else result.hits[:, :0]
         columns = [
             pa.array([scene.name for scene in tile.scenes]).take(result.scenes),
             *[pa.repeat(tile.mosaic, len(xy))] * grouped,
             *result.pixels.T,
             result.scores.astype(np.float64).round(4),
-            field_ids(ids, rows),
+            field_ids(ids, first_field_rows(len(xy), hits, result.rows)),
             points_wkb(xy),
         ]
         return pa.table(columns, schema=schema)
@@ -64,7 +65,7 @@ def field_ids(ids: pa.Array, rows: Ints) -> pa.Array:
 
 
 def scenes_layer(survey: Survey, seconds: Mapping[str, float], out: Path) -> Layer:
-    names, places = survey.names, scene_paths(survey.names, out)
+    names, paths = survey.names, scene_paths(survey.names, out)
     table = pa.table(
         {
             "scene": names,
@@ -74,8 +75,8 @@ def scenes_layer(survey: Survey, seconds: Mapping[str, float], out: Path) -> Lay
                 [s and s.resolution_m for s in survey.by_name()], pa.float64()
             ),
             "seconds": [round(seconds.get(name, 0.0), 3) for name in names],
-            "relative_path": [place.relative_path for place in places],
-            "absolute_path": [place.absolute_path for place in places],
+            "relative_path": [path.relative_path for path in paths],
+            "absolute_path": [path.absolute_path for path in paths],
             GEOMETRY: pa.array(shapely.to_wkb(survey.footprints()), pa.binary()),
         }
     )

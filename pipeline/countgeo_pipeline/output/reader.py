@@ -1,7 +1,7 @@
 """Reading a finished output back, without its model or its scenes."""
 
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,163 +11,239 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyogrio
 import shapely
+from pyogrio.errors import DataLayerError, DataSourceError
 from shapely.errors import GEOSException
 
 from countgeo_pipeline.arrays import Floats, Ints, Shapes
 from countgeo_pipeline.errors import InputError
+from countgeo_pipeline.imagery.grid import Grid
 from countgeo_pipeline.output.count_maps import (
     BATCH_TILES,
-    PLACE_COLUMNS,
+    POSITION_COLUMNS,
     TilePosition,
     decode_count_map,
 )
-from countgeo_pipeline.output.extending import LAYERS, check_closed
 from countgeo_pipeline.output.files import as_url, file_state
-from countgeo_pipeline.output.geopackage import FORMAT_VERSION, GEOMETRY, query, read_batches
-from countgeo_pipeline.output.measures import CountRules
+from countgeo_pipeline.output.geopackage import (
+    FORMAT_VERSION,
+    GEOMETRY,
+    check_closed,
+    layer_names,
+    query,
+    read_batches,
+)
 from countgeo_pipeline.output.scene_paths import ScenePath
+from countgeo_pipeline.output.settings import RunSettings
 from countgeo_pipeline.tiling.count_map import CountMap
 from countgeo_pipeline.tiling.mosaics import Grouping
 
-_AGAIN = "Run countgeo infer again."
+LAYERS = ("counts", "points", "scenes", "count_map")
+"""The layers that countgeo writes, besides `run`."""
+_FIX = "Run countgeo infer again."
+_DECODING_ERRORS = (
+    KeyError,
+    TypeError,
+    ValueError,
+    zlib.error,
+    GEOSException,
+    DataLayerError,
+    DataSourceError,
+)
 
 
 @dataclass(frozen=True)
-class Points:
-    """A batch of the `points` layer as it stands, with any corrections."""
+class SceneRow:
+    """A row of the `scenes` layer."""
+
+    path: ScenePath
+    group: str | None
+    """The name of its mosaic. A scene that could not be opened may have none."""
+    is_done: bool
+    error: str | None
+    footprint: shapely.Geometry | None
+
+    @property
+    def name(self) -> str:
+        return self.path.scene
+
+
+@dataclass(frozen=True)
+class PointRows:
+    """A batch of the `points` layer, with any corrections that the user has made."""
 
     table: pa.Table
     xy: Floats
     mosaics: Ints
-    """Places in the output's `groups`."""
+    """Each point's index in the output's `groups`."""
 
 
 @dataclass(frozen=True)
 class Output:
+    """A GeoPackage that `infer` or `recount` wrote. Each part is read when it is first used."""
+
     path: Path
-    settings: dict[str, str]
+    run_rows: dict[str, str]
+    """The `run` layer as text, for display and comparison. `settings` has the values."""
     state: str
-    """Of the file, when it was found."""
+    """The file's size and time when it was found."""
 
     @classmethod
     def find(cls, path: Path) -> "Output | None":
-        """None unless `infer` or `recount` wrote the file."""
-        settings = dict(query(path, "SELECT setting, value FROM run"))
-        if "countgeo_version" not in settings:
-            return None
-        if settings.get("format_version") != str(FORMAT_VERSION):
-            raise InputError(f"{path} was written by a newer countgeo. Upgrade this one.")
-        layers = {name for (name,) in query(path, "SELECT table_name FROM gpkg_contents")}
-        if lost := sorted(set(LAYERS) - layers):
-            raise InputError(f"{path} has lost its {lost[0]} layer. {_AGAIN}")
-        if lost := sorted({"rules", "rows_by", "crs", "unit_area_m2"} - set(settings)):
-            raise InputError(f"{path} has lost the setting {lost[0]} of its run layer. {_AGAIN}")
-        check_closed(path)
-        return cls(path, settings, file_state(path))
+        """None unless countgeo wrote the file. It may be incomplete, or in a newer format."""
+        rows = dict(query(path, "SELECT setting, value FROM run"))
+        return cls(path, rows, file_state(path)) if "countgeo_version" in rows else None
 
     @classmethod
     def open(cls, path: Path) -> "Output":
+        """The output, or a refusal unless all of it can be read."""
         if url := as_url(path):
             raise InputError(f"{url} is a URL. Download the GeoPackage, and give the file's path.")
         if not path.is_file():
             raise InputError(f"{path} does not exist. Give the GeoPackage that infer wrote.")
         if not (output := cls.find(path)):
             raise InputError(f"{path} is not an output of countgeo. Give the one that infer wrote.")
-        return output
+        check_closed(path)
+        if fault := output.fault():
+            raise InputError(fault)
+        return cls(path, output.run_rows, file_state(path))
+
+    @property
+    def has_known_format(self) -> bool:
+        return self.run_rows.get("format_version") == str(FORMAT_VERSION)
+
+    def fault(self) -> str | None:
+        """Why not all of the output can be read, if that is so."""
+        if not self.has_known_format:
+            return f"{self.path} was written by a newer countgeo. Upgrade this one."
+        if lost := sorted(set(LAYERS) - layer_names(self.path)):
+            return f"{self.path} has lost its {lost[0]} layer. {_FIX}"
+        if lost := sorted({"rules", "rows_by", "crs", "unit_area_m2"} - set(self.run_rows)):
+            return f"{self.path} has lost the setting {lost[0]} of its run layer. {_FIX}"
+        try:
+            _ = self.grouping
+        except InputError as error:
+            return str(error)
+        return None
+
+    @cached_property
+    def settings(self) -> RunSettings:
+        with self._decoding("run layer"):
+            return RunSettings.from_rows(self.run_rows)
 
     @property
     def crs(self) -> str | None:
-        return self.settings["crs"] or None
-
-    @property
-    def rules(self) -> CountRules:
-        with self._decoding("run layer"):
-            return msgspec.json.decode(self.settings["rules"], type=CountRules)
+        return self.settings.crs
 
     @cached_property
     def grouping(self) -> Grouping:
-        column = self.settings["rows_by"] or None
+        stored = {"column": self.settings.rows_by, "pattern": self.settings.group_by}
         with self._decoding("run layer"):
-            return msgspec.convert(
-                {"column": column, "pattern": self.settings.get("group_by") or None}, Grouping
+            return msgspec.convert(stored, Grouping)
+
+    @cached_property
+    def scenes(self) -> list[SceneRow]:
+        table = pa.concat_tables(self.batches("scenes"))
+        if lost := [name for name in ("scene", "status") if name not in table.column_names]:
+            raise InputError(f"{self.path} has lost the column {lost[0]} of its scenes. {_FIX}")
+        return [
+            SceneRow(
+                # If the user has deleted the columns of paths, the name stands in for them.
+                ScenePath(*(row.get(column, row["scene"]) or "" for column in ScenePath._fields)),
+                self.grouping.find_name(row["scene"]),
+                row["status"] == "done",
+                row.get("error"),
+                footprint,
             )
-
-    @cached_property
-    def scenes(self) -> pa.Table:
-        scenes = pa.concat_tables(self.batches("scenes"))
-        self._check_columns(scenes, ["scene", "status"])
-        return scenes
-
-    @cached_property
-    def places(self) -> list[ScenePath]:
-        self._check_columns(self.scenes, ScenePath._fields)
-        return [ScenePath(**row) for row in self.scenes.select(ScenePath._fields).to_pylist()]
+            for row, footprint in zip(table.to_pylist(), shapes_of(table), strict=True)
+        ]
 
     @cached_property
     def footprints(self) -> Shapes:
-        return shapes_of(self.scenes)
+        return np.array([scene.footprint for scene in self.scenes], dtype=object)
 
     @cached_property
     def groups(self) -> list[str]:
         """The names of the mosaics, in the order of a field's rows."""
-        return sorted({name for name in self.scene_groups if name is not None})
+        return sorted({scene.group for scene in self.scenes if scene.group is not None})
 
     @cached_property
-    def scene_groups(self) -> list[str | None]:
-        return list(map(self.grouping.find_name, self.scenes["scene"].to_pylist()))
+    def grids(self) -> dict[str, Grid]:
+        """For each mosaic that has any counted tile, the grid of its first."""
+        return {tile.mosaic: tile.grid for tile in reversed([*self.tile_positions()])}
+
+    def row_count(self, layer: str) -> int:
+        with self._decoding(f"{layer} layer"):
+            return int(
+                pyogrio.read_info(self.path, layer=layer, force_feature_count=True)["features"]
+            )
 
     def batches(self, layer: str, **options: object) -> Iterator[pa.Table]:
-        """A scheduled run may replace the file at any time, and two versions must not be mixed."""
+        """A layer's rows. A scheduled run may replace the file at any time, so check it first."""
         if file_state(self.path) != self.state:
             raise InputError(f"{self.path} changed while it was read. Run the same command again.")
-        yield from read_batches(self.path, layer, **options)
+        with self._decoding(f"{layer} layer"):
+            yield from read_batches(self.path, layer, **options)
 
-    def tile_places(self) -> Iterator[TilePosition]:
-        for batch in self.batches("count_map", columns=PLACE_COLUMNS):
+    def tile_positions(self) -> Iterator[TilePosition]:
+        for batch in self.batches("count_map", columns=POSITION_COLUMNS):
             with self._decoding("count_map"):
-                places = list(map(TilePosition.decode, batch.to_pylist()))
-            yield from places
+                positions = list(map(TilePosition.decode, batch.to_pylist()))
+            yield from positions
 
     def count_maps(self) -> Iterator[tuple[TilePosition, CountMap]]:
         for batch in self.batches("count_map", batch_size=BATCH_TILES):
             for row in batch.to_pylist():
                 with self._decoding("count_map"):
-                    place = TilePosition.decode(row)
-                    count_map = decode_count_map(row, place.box)
-                yield place, count_map
+                    position = TilePosition.decode(row)
+                    count_map = decode_count_map(row, position.box)
+                yield position, count_map
 
-    def points(self) -> Iterator[Points]:
-        """At least one batch, which may be empty. Rows that have no place are left out."""
+    def points(self) -> Iterator[PointRows]:
+        """At least one batch, which may be empty. Rows that have no position are left out."""
         for table in self.batches("points"):
             xy = shapely.bounds(shapes_of(table))[:, :2]
             placed = np.isfinite(xy).all(axis=1)
             table, xy = table.filter(placed), xy[placed]
-            yield Points(table, xy, self._mosaics(table, xy))
+            yield PointRows(table, xy, self._mosaics(table, xy))
+
+    def points_in(self, area: shapely.Geometry, only: dict[str, str], limit: int) -> Floats:
+        """The (n, 2) points in an area whose columns have the values in `only`, or are NULL.
+
+        A point that was added in a GIS has NULL there.
+        """
+        quoted = {column: value.replace("'", "''") for column, value in only.items()}
+        where = " AND ".join(f'("{c}" = \'{v}\' OR "{c}" IS NULL)' for c, v in quoted.items())
+        _, _, wkb, _ = pyogrio.raw.read(
+            self.path,
+            layer="points",
+            columns=list(only),
+            mask=area,
+            where=where or None,
+            max_features=limit,
+        )
+        return np.asarray(shapely.get_coordinates(shapely.from_wkb(wkb)))
 
     @contextmanager
     def _decoding(self, part: str) -> Iterator[None]:
         try:
             yield
-        except (KeyError, TypeError, ValueError, zlib.error, GEOSException) as error:
-            raise InputError(f"The {part} of {self.path} is damaged ({error}). {_AGAIN}") from None
-
-    def _check_columns(self, scenes: pa.Table, names: Iterable[str]) -> None:
-        if lost := [name for name in names if name not in scenes.column_names]:
-            raise InputError(f"{self.path} has lost the column {lost[0]} of its scenes. {_AGAIN}")
+        except _DECODING_ERRORS as error:
+            raise InputError(f"The {part} of {self.path} is damaged ({error}). {_FIX}") from None
 
     def _mosaics(self, table: pa.Table, xy: Floats) -> Ints:
-        """A point that was added in a GIS goes by its group, its scene, or the scene under it."""
+        """Each point's mosaic: by its `group`, else by its `scene`, else by the scene under it."""
         column = self.grouping.column
         if len(self.groups) == 1:
             return np.zeros(len(xy), np.intp)
-        mosaics = _places_in(table, column, self.groups)
-        scenes = _places_in(table, "scene", self.scenes["scene"].to_pylist())
+        mosaics = _indexes_in(table, column, self.groups)
+        scenes = _indexes_in(table, "scene", [scene.name for scene in self.scenes])
         tree = shapely.STRtree(self.footprints)
         for at in np.flatnonzero(mosaics < 0):
             point = shapely.Point(xy[at])
             under = [scenes[at]] if scenes[at] >= 0 else tree.query(point, predicate="intersects")
-            if len(found := {self.scene_groups[scene] for scene in under} - {None}) != 1:
+            if len(found := {self.scenes[index].group for index in under} - {None}) != 1:
                 raise InputError(
                     f"The point at ({xy[at, 0]:.9g}, {xy[at, 1]:.9g}) in {self.path} names no "
                     f"{column} of that file, and lies on {len(found)}. Fill in the {column} column "
@@ -177,8 +253,8 @@ class Output:
         return mosaics
 
 
-def _places_in(table: pa.Table, column: str | None, names: list[str]) -> Ints:
-    """Each row's place among `names`, or -1."""
+def _indexes_in(table: pa.Table, column: str | None, names: list[str]) -> Ints:
+    """Each row's index in `names`, or -1."""
     if column not in table.column_names:
         return np.full(len(table), -1)
     return np.asarray(pc.index_in(table[column], pa.array(names)).fill_null(-1), np.intp).copy()

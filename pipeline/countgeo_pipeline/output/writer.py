@@ -1,67 +1,46 @@
-"""The one writer: from saved tiles to a whole GeoPackage."""
+"""Writing the GeoPackage from the tiles' results, and putting it in place of the earlier one."""
 
 import hashlib
-import json
 import math
 import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import replace
 from datetime import datetime
 from itertools import compress
 from pathlib import Path
 
-import msgspec
-
 from countgeo_pipeline.output.count_maps import count_map_layer
 from countgeo_pipeline.output.counts import counts_for
-from countgeo_pipeline.output.extending import LAYERS, Previous, check_closed
+from countgeo_pipeline.output.extending import find_previous, has_counts_of
 from countgeo_pipeline.output.files import explaining, file_state, keep_dated_copy, replacing
 from countgeo_pipeline.output.geopackage import (
-    FORMAT_VERSION,
     Layer,
+    check_closed,
     digest_layers,
     query,
     write_layer,
 )
 from countgeo_pipeline.output.layers import Results, points_layer, run_layer, scenes_layer
 from countgeo_pipeline.output.measures import CountRules
+from countgeo_pipeline.output.reader import LAYERS, Output
+from countgeo_pipeline.output.settings import RunSettings, Totals
 from countgeo_pipeline.output.styles import write_styles
-from countgeo_pipeline.statistics.intervals import LEVEL
 from countgeo_pipeline.tiling.survey import Survey
 
 PASSES = 3
 """How often the results are read: for `counts`, for `points` and for `count_map`."""
 
 
-@dataclass(frozen=True)
-class Totals:
-    """An output in brief. Its `run` layer keeps this, so a run with nothing to do reads no more."""
-
-    count: float
-    """The sum of the `count` column."""
-    rows: int
-    rows_not_covered: int
-    rows_flagged: int
-    """Of those that have a count."""
-    points: int
-    has_intervals: bool
-
-    @classmethod
-    def read(cls, settings: Mapping[str, str]) -> "Totals":
-        return cls(**json.loads(settings["totals"]))
-
-
 def write_output(
     out: Path,
     survey: Survey,
     results: Callable[[], Results],
-    rules: CountRules,
-    settings: Mapping[str, str],
+    settings: RunSettings,
 ) -> Totals:
     """`results` is read once for each layer, so that no more than a tile is held at a time."""
-    counts = counts_for(survey, rules)
+    counts = counts_for(survey, settings.rules)
     seconds: dict[str, float] = defaultdict(float)
     for tile, result in results():
         counts.add(tile, result)
@@ -75,20 +54,17 @@ def write_output(
         count_map_layer(results()),
     ]
     first = survey.scenes[0]
-    pixel_m2 = math.prod(first.pixel_m) if first.pixel_m and not first.crs else None
-    settings = {
-        **settings,
-        "rows_by": survey.grouping.column or "",
-        "unit_area_m2": str(pixel_m2 / abs(first.transform.determinant)) if pixel_m2 else "",
-    }
-    return publish(out, layers, rules, settings, failed=survey.errors)
+    if first.pixel_m and not first.crs:
+        unit_area_m2 = math.prod(first.pixel_m) / abs(first.transform.determinant)
+        settings = replace(settings, unit_area_m2=unit_area_m2)
+    settings = replace(settings, rows_by=survey.grouping.column)
+    return publish(out, layers, settings, failed=survey.errors)
 
 
 def publish(
     out: Path,
     layers: list[Layer],
-    rules: CountRules,
-    settings: Mapping[str, str],
+    settings: RunSettings,
     failed: Iterable[str] = (),
     template: Path | None = None,
 ) -> Totals:
@@ -99,24 +75,18 @@ def publish(
     # SQLite's locks fail on some network file systems, so the file is built on local disk.
     with tempfile.TemporaryDirectory(prefix="countgeo-") as folder:
         local = Path(folder, "counts.gpkg")
-        previous, before = Previous.find(out, overwrite=True), file_state(out)
+        previous, before = find_previous(out, overwrite=True), file_state(out)
         with explaining(local, "Make room there or set TMPDIR to a larger disk"):
             if start := (previous.path if previous else template):
                 shutil.copyfile(start, local)
             loss = _loss(previous, local, failed, settings)
             rows = {layer.name: write_layer(local, layer) for layer in layers}
-            totals = _totals(local, rows, rules)
-            settings = {
-                "format_version": str(FORMAT_VERSION),
-                **settings,
-                "crs": layers[0].crs or "",
-                "count_is": str(rules.blend),
-                "interval": f"{LEVEL:.0%}" if rules.blend.margin else "none",
-                "rules": msgspec.json.encode(rules).decode(),
-                "totals": json.dumps(asdict(totals)),
-                "written": datetime.now().astimezone().isoformat(timespec="seconds"),
-            }
-            write_layer(local, run_layer(settings | {"rows_digest": _digest(local, settings)}))
+            totals = _totals(local, rows, settings.rules)
+            written = datetime.now().astimezone().isoformat(timespec="seconds")
+            run_rows = replace(
+                settings, crs=layers[0].crs, totals=totals, written=written
+            ).to_rows()
+            write_layer(local, run_layer(run_rows | {"rows_digest": _digest(local, run_rows)}))
             write_styles(local)
         with explaining(out), replacing(out) as draft:
             shutil.copyfile(local, draft)
@@ -139,19 +109,19 @@ def _totals(path: Path, rows: dict[str, int], rules: CountRules) -> Totals:
 
 
 def _loss(
-    previous: Previous | None, copy: Path, failed: Iterable[str], settings: Mapping[str, str]
+    previous: Output | None, copy: Path, failed: Iterable[str], settings: RunSettings
 ) -> str | None:
     """What the earlier file holds that the new one will not, if anything."""
     if not previous:
         return "could not be carried over"
-    if _digest(copy, previous.settings) != previous.settings.get("rows_digest"):
+    if _digest(copy, previous.run_rows) != previous.run_rows.get("rows_digest"):
         return "had edited rows"
-    if "recounted_from" in previous.settings.keys() - settings.keys():
+    if previous.settings.recounted_from and not settings.recounted_from:
         return "was a recount, whose points may have been corrected"
-    return "had counts of a scene that now fails" if previous.has_counts_of(failed) else None
+    return "had counts of a scene that now fails" if has_counts_of(previous, failed) else None
 
 
-def _digest(path: Path, settings: Mapping[str, str]) -> str:
-    """Changes when any row of ours is edited."""
-    rest = [item for item in settings.items() if item[0] != "rows_digest"]
+def _digest(path: Path, run_rows: Mapping[str, str]) -> str:
+    """Changes when any row of countgeo's own layers is edited."""
+    rest = [row for row in run_rows.items() if row[0] != "rows_digest"]
     return hashlib.sha256(repr((digest_layers(path, LAYERS), rest)).encode()).hexdigest()

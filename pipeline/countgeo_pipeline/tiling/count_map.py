@@ -1,4 +1,4 @@
-"""One tile of the count map, and its sums over shapes. A run and a recount share this."""
+"""One tile of the count map, and its sums over shapes."""
 
 from dataclasses import dataclass
 
@@ -10,10 +10,12 @@ from countgeo_pipeline.geometry.box import Box
 from countgeo_pipeline.geometry.zonal import Outlines
 from countgeo_pipeline.statistics.appearance import FEATURES, PATCH_PX, weighted
 
+CELL_PX = 8
+"""The side of a cell of the count map. The GeoPackage format fixes it."""
 GSP, COVERAGE, AREA_PX = range(3)
 APPEARANCE = slice(3, 4 + FEATURES)
 SUMS = APPEARANCE.stop
-"""The rows of an array of sums. Each adds up across tiles."""
+"""The rows of an array of sums, and how many there are. Each row adds up across tiles."""
 
 
 @dataclass(frozen=True)
@@ -22,29 +24,31 @@ class CountMap:
     cells: Floats
     kept: Mask
     """Which pixels were counted."""
-    looks: Floats
+    appearance: Floats
+    """The colour and contrast of each patch, from `patch_appearance`."""
     imaged: shapely.Geometry | None
-    """The scenes' footprints, where they end in the box. A resampled pixel can hang over them."""
+    """The scenes' outline, unless it contains the whole box. Resampled pixels can overhang it."""
 
     def sums(self, shapes: Shapes, whole_areas_px: Floats) -> Floats:
-        """-> (SUMS, shapes), of the counted ground in each. Shapes are in the grid's pixels."""
+        """Sum the counted pixels in each shape, given in the grid's pixels -> (SUMS, shapes)."""
         if self.imaged is not None:
             shapely.prepare(self.imaged)
             shapes, beyond = shapes.copy(), ~shapely.contains(self.imaged, shapes)
             shapes[beyond] = shapely.intersection(shapes[beyond], self.imaged)
-        outlines, side = Outlines.of(shapes), self.kept.shape[0] // self.cells.shape[0]
-        shares = valid_fractions(self.kept, side)
+        outlines, shares = Outlines.of(shapes), valid_fractions(self.kept, CELL_PX)
         if np.isin(shares, (0, 1)).all():
-            counts, areas_px = outlines.sums([self.cells * shares, shares * side**2], self.box)
+            counts, areas_px = outlines.sums([self.cells * shares, shares * CELL_PX**2], self.box)
         else:  # The edge of the data cuts through cells, so follow it pixel by pixel.
-            per_px = (self.cells / side**2).repeat(side, axis=1).repeat(side, axis=0)
+            per_px = (self.cells / CELL_PX**2).repeat(CELL_PX, axis=1).repeat(CELL_PX, axis=0)
             counts, areas_px = outlines.sums([per_px * self.kept, self.kept], self.box)
-        looks = outlines.sums(weighted(self.looks, valid_fractions(self.kept, PATCH_PX)), self.box)
-        return np.vstack([counts, areas_px / whole_areas_px, areas_px, looks])
+        appearance = outlines.sums(
+            weighted(self.appearance, valid_fractions(self.kept, PATCH_PX)), self.box
+        )
+        return np.vstack([counts, areas_px / whole_areas_px, areas_px, appearance])
 
 
 def valid_fractions(kept: Mask, side: int) -> Floats:
-    """The part of each square of pixels that is true."""
+    """The fraction of true pixels in each square of `side` pixels."""
     rows, cols = (length // side for length in kept.shape)
     if kept.all():
         return np.ones((rows, cols), np.float32)

@@ -1,47 +1,47 @@
-"""From what the network saw in a tile to the tile's own share of every count."""
+"""Reading a tile, and turning the network's prediction into the tile's share of each count."""
 
 import zlib
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import shapely
 
 from countgeo_pipeline.arrays import Floats, Ints, Mask
 from countgeo_pipeline.geometry.box import Box
-from countgeo_pipeline.geometry.zonal import NUDGE_PX, points_in
+from countgeo_pipeline.geometry.points import Points
 from countgeo_pipeline.imagery.window import NO_SCENE, MosaicWindow, read_mosaic
 from countgeo_pipeline.statistics.appearance import patch_appearance
-from countgeo_pipeline.tiling.count_map import COVERAGE, GSP, CountMap
+from countgeo_pipeline.tiling.count_map import CELL_PX, CountMap
 from countgeo_pipeline.tiling.plan import Tile, Tiling
-
-NO_FIELD = -1
 
 
 @dataclass(frozen=True)
 class TileInput:
-    """A tile as read: trimmed to the blocks that matter, with its halo."""
-
     box: Box
+    """The tile, trimmed to the blocks that are near a field."""
     window: MosaicWindow
+    """The pixels of `box` and its halo."""
     kept: Mask
-    """(rows, cols) of `box`: valid, near a field, and from a scene that is counted on this grid."""
-    wanted: Mask
-    """(rows, cols) of `box`: near a field."""
+    """Which pixels of `box` count: valid, near a field, and of a scene that is on this grid."""
+    near_field: Mask
 
 
 @dataclass(frozen=True)
 class TilePrediction:
-    """The network's answer. Positions are (col, row) from the corner of the ground's box."""
+    """The network's output. Positions are (col, row) from the corner of the input's box."""
 
     cells: Floats
+    points: Points
     anchors: Floats
-    points: Floats
-    scores: Floats
+    """The position of the query that found each point."""
+    split: Floats | None
+    """PET's split map: from 0 for a sparse region to 1 for a dense one."""
 
 
 @dataclass(frozen=True)
 class TileResult:
-    """One tile's results."""
+    """One tile's share of the output. The journal saves each array under its name here."""
 
     box: Ints
     cells: Floats
@@ -49,90 +49,78 @@ class TileResult:
     covered: Ints
     """Which pixels of `box` were counted, as packed bits, compressed."""
     looks: Floats
+    """`CountMap.appearance`."""
     imaged: Ints
-    """`CountMap.imaged` as WKB, or nothing."""
+    """`CountMap.imaged` as WKB, or empty."""
 
     rows: Ints
-    """What the sums are of: rows of the fields file or, with no fields, the tile's scenes."""
+    """What `sums` has a column for: rows of the fields file or, with none, the tile's scenes."""
     sums: Floats
 
     pixels: Floats
     """Each point's (col, row) in its scene."""
     scenes: Ints
-    """Each point's scene, among the tile's."""
+    """Each point's scene, as an index into the tile's scenes."""
     scores: Floats
     hits: Ints
-    """(2, n) pairs of a point and a place in `rows` that holds it, sorted by both."""
+    """(2, n) sorted pairs of indexes: a point, and an entry of `rows` that holds it."""
 
     seconds: Floats
 
     @property
-    def gsp_counts(self) -> Floats:
-        return np.asarray(self.sums[GSP])
+    def points(self) -> Points:
+        return Points(self.pixels, self.scores)
 
-    @property
-    def coverages(self) -> Floats:
-        return np.asarray(self.sums[COVERAGE])
-
-    @property
-    def point_counts(self) -> Ints:
-        return np.bincount(self.hits[1], minlength=len(self.rows))
-
-    def imaged_cells(self) -> Mask:
-        """The cells that hold a counted pixel. Each row of a cell is one byte."""
+    def covers(self, pixels: Floats) -> Mask:
+        """Which positions on the grid lie in a cell of the count map that has a counted pixel."""
         rows, cols = self.cells.shape
+        at = np.floor((pixels - self.box[:2]) / CELL_PX).astype(np.intp)
+        inside = np.asarray(((at >= 0) & (at < (cols, rows))).all(axis=1))
+        inside[inside] = self._counted_cells[at[inside, 1], at[inside, 0]]
+        return inside
+
+    @cached_property
+    def _counted_cells(self) -> Mask:
         bits = np.frombuffer(zlib.decompress(self.covered.data), np.uint8)
-        return np.asarray(bits.reshape(rows, -1, cols).any(axis=1))
-
-    @property
-    def first_rows(self) -> Ints:
-        return first_rows(len(self.scores), self.hits[0], self.rows[self.hits[1]])
-
-
-def first_rows(count: int, points: Ints, rows: Ints) -> Ints:
-    """For each of `count` points, the first row that holds it, or NO_FIELD. Pairs come sorted."""
-    first = np.full(count, NO_FIELD, np.int32)
-    held, at = np.unique(points, return_index=True)
-    first[held] = rows[at]
-    return first
+        return np.asarray(bits.reshape(len(self.cells), CELL_PX, -1).any(axis=1))
 
 
 def read_tile(tile: Tile, tiling: Tiling) -> TileInput | None:
-    """Read a tile, unless it has nothing to count."""
+    """None if the tile has nothing to count."""
     step = tiling.block_px
-    wanted = tile.wanted_blocks(tiling).repeat(step, axis=0).repeat(step, axis=1)
-    if not wanted.any():
+    near_field = tile.wanted_blocks(tiling).repeat(step, axis=0).repeat(step, axis=1)
+    if not near_field.any():
         return None
-    box = _bounding(wanted, tile.box).snapped(step)
-    wanted = wanted[box.within(tile.box)]
+    box = _bounding(near_field, tile.box).snapped(step)
+    near_field = near_field[box.within(tile.box)]
     window = read_mosaic(tile.scenes, tile.grid, box.grown(tiling.halo_px))
-    kept = wanted & _counted(window.owner[box.within(window.box)], tile)
-    return TileInput(box, window, kept, wanted) if kept.any() else None
+    kept = near_field & _is_counted(window.owner[box.within(window.box)], tile)
+    return TileInput(box, window, kept, near_field) if kept.any() else None
 
 
 def tile_result(
     tile: Tile, tile_input: TileInput, prediction: TilePrediction, seconds: float
 ) -> TileResult:
-    pixels, scenes, scores, on_grid = _own_points(tile, tile_input, prediction)
+    points, scenes, on_grid = _own_points(tile, tile_input, prediction)
     count_map = _count_map(tile, tile_input, prediction.cells)
     rows: Ints
-    if tile.zones is None:
+    if tile.fields is None:
         rows, sums = np.flatnonzero(tile.counted), _scene_sums(tile, tile_input, count_map)
         hits: Ints = np.stack([np.arange(len(scenes)), np.searchsorted(rows, scenes)])
     else:
-        rows, sums = tile.zones.rows, count_map.sums(tile.zones.shapes, tile.zones.areas_px)
-        hits = points_in(tile.zones.shapes, on_grid + NUDGE_PX)
+        rows, sums = tile.fields.rows, tile.fields.sums(count_map)
+        hits = tile.fields.holding(on_grid)
     return TileResult(
         box=np.array(tile_input.box),
         cells=prediction.cells.astype(np.float16),
         covered=np.frombuffer(zlib.compress(np.packbits(tile_input.kept).data, 1), np.uint8),
-        looks=count_map.looks,
+        looks=count_map.appearance,
         imaged=np.frombuffer(b"" if count_map.imaged is None else count_map.imaged.wkb, np.uint8),
         rows=rows,
         sums=sums,
-        pixels=pixels,
+        pixels=points.xy,
         scenes=scenes,
-        scores=scores,
+        scores=points.scores,
         hits=hits,
         seconds=np.array([seconds]),
     )
@@ -145,19 +133,21 @@ def _bounding(mask: Mask, box: Box) -> Box:
     )
 
 
-def _counted(owner: Ints, tile: Tile) -> Mask:
+def _is_counted(scene_indexes: Ints, tile: Tile) -> Mask:
     if all(tile.counted):
-        return np.asarray(owner != NO_SCENE)
-    return np.array([*tile.counted, False])[owner]  # NO_SCENE picks the last.
+        return np.asarray(scene_indexes != NO_SCENE)
+    return np.array([*tile.counted, False])[scene_indexes]  # NO_SCENE is -1, so it picks False.
 
 
 def _count_map(tile: Tile, tile_input: TileInput, cells: Floats) -> CountMap:
-    rows, cols = tile_input.box.within(tile_input.window.box)
-    valid = tile_input.window.owner[rows, cols] != NO_SCENE
-    looks = patch_appearance(tile_input.window.pixels[:, rows, cols], valid)
+    box, window = tile_input.box, tile_input.window
+    rows, cols = box.within(window.box)
+    appearance = patch_appearance(
+        window.pixels[:, rows, cols], window.owner[rows, cols] != NO_SCENE
+    )
     imaged = shapely.union_all([tile.grid.footprint(scene) for scene in tile.scenes])
-    is_filled = imaged.contains(tile_input.box.outline)
-    return CountMap(tile_input.box, cells, tile_input.kept, looks, None if is_filled else imaged)
+    is_filled = imaged.contains(box.outline)
+    return CountMap(box, cells, tile_input.kept, appearance, None if is_filled else imaged)
 
 
 def _scene_sums(tile: Tile, tile_input: TileInput, count_map: CountMap) -> Floats:
@@ -175,45 +165,47 @@ def _scene_sums(tile: Tile, tile_input: TileInput, count_map: CountMap) -> Float
 
 def _own_points(
     tile: Tile, tile_input: TileInput, prediction: TilePrediction
-) -> tuple[Floats, Ints, Floats, Floats]:
-    """The points that this tile reports: in their scenes' pixels, scenes, scores, and on the grid.
+) -> tuple[Points, Ints, Floats]:
+    """This tile's points in their scenes' pixels, each one's scene, and its position on the grid.
 
-    A query belongs to one tile, so no point is reported twice. One that stands on no-data is mute.
+    Every query is anchored in exactly one tile, so no point is reported twice. Queries that are
+    anchored on no-data are dropped.
     """
     window = tile_input.window
-    side = tile_input.kept.shape[0] // prediction.cells.shape[0]
     halo_px = tile_input.box.left - window.box.left
-    col, row = (prediction.anchors // side * side).astype(np.intp).T
-    within = np.arange(side) + halo_px
+    col, row = (prediction.anchors // CELL_PX * CELL_PX).astype(np.intp).T
+    within = np.arange(CELL_PX) + halo_px
     cell = window.owner[(row[:, None] + within)[:, :, None], (col[:, None] + within)[:, None, :]]
-    speaks = tile_input.wanted[row, col] & (cell != NO_SCENE).any(axis=(1, 2))
+    points = prediction.points[
+        tile_input.near_field[row, col] & (cell != NO_SCENE).any(axis=(1, 2))
+    ]
 
-    on_canvas = _onto_data(prediction.points[speaks].astype(np.float64) + halo_px, window)
-    col, row = on_canvas.astype(np.intp).T
+    in_window = _onto_valid_pixels(points.xy.astype(np.float64) + halo_px, window)
+    col, row = in_window.astype(np.intp).T
     scenes = window.owner[row, col].astype(np.int32)
-    ours = _counted(scenes, tile)
-    on_grid, scenes = on_canvas[ours] + window.box.corner, scenes[ours]
+    ours = _is_counted(scenes, tile)
+    on_grid, scenes = in_window[ours] + window.box.corner, scenes[ours]
 
     pixels = np.empty_like(on_grid)
     for index in np.unique(scenes):
         scene, its = tile.scenes[index], scenes == index
         pixels[its] = scene.clamp(tile.grid.to_scene(on_grid[its], scene))
         on_grid[its] = tile.grid.from_scene(pixels[its], scene)
-    return pixels, scenes, prediction.scores[speaks][ours], on_grid
+    return points[ours].moved_to(pixels), scenes, on_grid
 
 
-def _onto_data(points: Floats, window: MosaicWindow) -> Floats:
-    """Move a point that has slipped off the data, at its edge, to the nearest valid pixel."""
-    points = points.clip(0, np.array(window.box.shape[::-1]) - 1e-3)
-    col, row = points.astype(np.intp).T
+def _onto_valid_pixels(xy: Floats, window: MosaicWindow) -> Floats:
+    """Move each point that lies on no-data to the nearest valid pixel."""
+    xy = xy.clip(0, np.array(window.box.shape[::-1]) - 1e-3)
+    col, row = xy.astype(np.intp).T
     for index in np.flatnonzero(window.owner[row, col] == NO_SCENE):
         radius = 2
-        while True:  # It ends within the point's reach, since its query stands on data.
+        while True:  # This ends soon, since the point's query is anchored on valid pixels.
             top, left = max(row[index] - radius, 0), max(col[index] - radius, 0)
             near = window.owner[top : row[index] + radius + 1, left : col[index] + radius + 1]
             centres = np.argwhere(near != NO_SCENE)[:, ::-1] + (left + 0.5, top + 0.5)
             if len(centres):
-                points[index] = centres[np.hypot(*(centres - points[index]).T).argmin()]
+                xy[index] = centres[np.hypot(*(centres - xy[index]).T).argmin()]
                 break
             radius *= 2
-    return points
+    return xy

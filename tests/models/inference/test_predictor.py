@@ -56,7 +56,7 @@ def test_a_batch_is_halved_when_memory_runs_out():
         if len(inputs[0]) > 1:
             raise torch.OutOfMemoryError
 
-    predictor.network.register_forward_pre_hook(room_for_one)
+    predictor._network.register_forward_pre_hook(room_for_one)
     assert [p.cells.sum() for p in predictor(*TILES)] == pytest.approx(expected)
 
 
@@ -79,7 +79,7 @@ def test_pet_looks_only_at_blocks_where_the_count_map_shows_something():
     predictor = Predictor(random_model(), CPU, "fp32")
     everywhere = predictor(*TILES)
     shown = torch.tensor([[0.0, 1], [1, 0]]).repeat_interleave(8, 0).repeat_interleave(8, 1)
-    predictor.network.gsp.register_forward_hook(
+    predictor._network.gsp.register_forward_hook(
         lambda head, features, cells: shown.expand_as(cells)
     )
     for whole, gated in zip(everywhere, predictor(*TILES), strict=True):
@@ -90,5 +90,5 @@ def test_pet_looks_only_at_blocks_where_the_count_map_shows_something():
 
 def test_ground_with_nothing_on_it_has_no_points():
     predictor = Predictor(random_model(), CPU, "fp32")
-    predictor.network.gsp.register_forward_hook(lambda head, features, cells: cells * 0)
+    predictor._network.gsp.register_forward_hook(lambda head, features, cells: cells * 0)
     assert [len(p.points) + p.split.sum() for p in predictor(*TILES)] == [0] * 4

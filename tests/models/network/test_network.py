@@ -101,6 +101,6 @@ class TestPretrainedWeights:
 
 @pytest.mark.parametrize(("recipe", "millions"), [("gsp-paper", 14.7), ("pet-paper", 20.3)])
 def test_the_papers_recipes_have_their_size(recipe, millions):
-    network = Network(load_recipe(recipe).architecture, [0] * 3, [1] * 3)
+    network = Network(load_recipe(recipe).usual.architecture, [0] * 3, [1] * 3)
     weights = sum(np.prod(p.shape) for p in network.parameters())
     assert weights / 1e6 == pytest.approx(millions, rel=0.05)

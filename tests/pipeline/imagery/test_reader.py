@@ -278,6 +278,6 @@ def test_a_band_that_is_used_twice_decodes_whole_on_several_threads(tif, bands):
 def test_a_failure_leaves_no_raster_for_the_garbage_collector_to_close(tmp_path, monkeypatch):
     path, closed = str(write_raster(tmp_path / "a.tif", noise(8, 8))), []
     monkeypatch.setattr(handles, "_close", closed.append)
-    with pytest.raises(SceneError), handles.borrow(path, "a.tif", None) as dataset:
+    with pytest.raises(SceneError), handles.open_raster(path, "a.tif", None) as dataset:
         raise rasterio.RasterioIOError
     assert closed == [dataset]

@@ -40,7 +40,7 @@ def test_a_world_file_takes_its_crs_from_the_option_or_a_prj(tmp_path, driver, n
     path = str(write_raster(tmp_path / name, noise(20, 20), driver=driver, worldfile=True))
     (tmp_path / f"{name}.aux.xml").unlink()
     assert (open_scene(path).transform, open_scene(path).crs) == (TRANSFORM, None)
-    assert open_scene(path, SceneOptions(crs=CRS)).crs == CRS
+    assert open_scene(path, SceneOptions(scene_crs=CRS)).crs == CRS
     (tmp_path / "a.prj").write_text(Projection(CRS).to_wkt("WKT1_ESRI"))
     assert open_scene(path).crs == CRS
 
@@ -49,7 +49,7 @@ def test_a_plain_image_lies_where_qgis_draws_it(tmp_path):
     path = str(write_raster(tmp_path / "a.png", noise(20, 30), None, None, "PNG"))
     assert open_scene(path).footprint(None).bounds == (0, -20, 30, 0)
     assert open_scene(path).resolution_m is None
-    assert open_scene(path, SceneOptions(resolution_m=0.15)).resolution_m == 0.15
+    assert open_scene(path, SceneOptions(resolution=0.15)).resolution_m == 0.15
 
 
 @pytest.mark.parametrize(
@@ -80,8 +80,8 @@ def test_the_version_follows_a_mask_file(tmp_path):
     [
         ({"value_range": (9, 1)}, "--value-range"),
         ({"value_range": (0, np.inf)}, "--value-range"),
-        ({"resolution_m": 0}, "--resolution"),
-        ({"crs": "utm"}, "not a CRS"),
+        ({"resolution": 0}, "--resolution"),
+        ({"scene_crs": "utm"}, "not a CRS"),
     ],
 )
 def test_impossible_options(options, named):
@@ -98,7 +98,7 @@ def test_metres_that_claim_to_be_degrees(tmp_path):
 def test_a_given_crs_replaces_a_local_one(tmp_path):
     path = write_raster(tmp_path / "a.tif", noise(4, 4), crs='LOCAL_CS["site",UNIT["metre",1]]')
     assert open_scene(str(path)).crs is None
-    assert open_scene(str(path), SceneOptions(crs=CRS)).crs == CRS
+    assert open_scene(str(path), SceneOptions(scene_crs=CRS)).crs == CRS
 
 
 def test_the_version_follows_nested_sources(tmp_path):

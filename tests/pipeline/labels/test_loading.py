@@ -31,8 +31,8 @@ def scene_at(path, col=0):
     )
 
 
-def load(scenes, path, **options):
-    return load_labels(scenes, path, LabelOptions(**options))
+def load(scenes, path, regions=None, **options):
+    return load_labels(scenes, path, LabelOptions(**options), regions)
 
 
 def write_csv(path, header, rows):
@@ -177,7 +177,7 @@ class TestFormats:
     )
     def test_a_table_in_pixels_or_on_the_map(self, tmp_path, scene, header, rows, crs):
         path = write_csv(tmp_path / "dots.csv", header, rows)
-        assert load([scene], path, crs=crs)[0].dots == pytest.approx(DOTS, abs=1e-3)
+        assert load([scene], path, labels_crs=crs)[0].dots == pytest.approx(DOTS, abs=1e-3)
 
     def test_dots_drawn_over_a_plain_image_in_qgis(self, tmp_path):
         plain = open_scene(

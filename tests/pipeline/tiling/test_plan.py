@@ -49,10 +49,11 @@ def test_only_tiles_near_a_field_are_planned(template, tmp_path):
         Tiling(SCALE, 256, 16, 8, 16),
     )
     shapes = [shapely.box(9000, 0, 9100, 50), shapely.Point(2000, 2000).buffer(200, quad_segs=200)]
-    tiles = list(plan_tiles(mosaic, tiling, read_fields(write_fields(tmp_path / "f.gpkg", shapes))))
+    fields = read_fields(write_fields(tmp_path / "f.gpkg", shapes))
+    tiles = [tile.with_fields(fields, tiling) for tile in plan_tiles(mosaic, tiling, fields)]
     assert 4 <= len(tiles) <= 9
-    assert {tuple(tile.zones.rows) for tile in tiles} == {(1,)}
-    inside = sum((tile.zones.shapes[0] & tile.box.outline).area for tile in tiles)
+    assert {tuple(tile.fields.rows) for tile in tiles} == {(1,)}
+    inside = sum((tile.fields.shapes[0] & tile.box.outline).area for tile in tiles)
     assert inside == pytest.approx(shapes[1].area)
 
 

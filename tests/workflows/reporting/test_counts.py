@@ -174,7 +174,7 @@ def test_another_image_of_the_same_name_is_not_shown(counted, counts, tmp_path):
     (tmp_path / "2-june").mkdir()
     other = write_raster(tmp_path / "2-june/ortho.tif", discs(64, 64, []))
     [cause] = countgeo.report(counts, scenes=other).scenes_not_shown.values()
-    assert "other ground" in cause
+    assert "another area" in cause
 
 
 @pytest.mark.parametrize("points", [True, False])

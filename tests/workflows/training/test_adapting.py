@@ -78,13 +78,13 @@ class TestMuchReducedImages:
         counts = tmp_path / "counts.csv"
         counts.write_text("image,count\n0.tif,40\n1.tif,75\n2.tif,110\n")
         trunk = trained("3px", labels=counts).architecture.trunk
-        assert trunk == load_recipe("compact", reduced=True).trunk
-        assert load_recipe("accurate", reduced=True, counts_only=True) == load_recipe("accurate")
+        assert trunk == load_recipe("compact").reduced.trunk
+        assert load_recipe("accurate").reduced_for_counts == load_recipe("accurate").usual
 
     def test_the_built_in_recipes_share_what_the_docs_say(self):
-        assert load_recipe("compact") == load_recipe("fast")
-        larger = load_recipe("fast", reduced=True).architecture
-        assert larger == load_recipe("accurate").architecture
+        assert load_recipe("compact").usual == load_recipe("fast").usual
+        larger = load_recipe("fast").reduced.architecture
+        assert larger == load_recipe("accurate").usual.architecture
 
     def test_a_fault_that_shows_only_there_says_so(self, recipe):
         with pytest.raises(InputError, match=r"multiple of 4 x its heads.*reduced\.pet"):
@@ -92,20 +92,20 @@ class TestMuchReducedImages:
 
     @pytest.mark.parametrize("table", ["trunk", "reduced.trunk"])
     def test_a_recipes_own_trunk_is_kept(self, recipe, table):
-        own = load_recipe(recipe(f"{table}.depth = 5"), reduced=True)
+        own = load_recipe(recipe(f"{table}.depth = 5")).reduced
         assert own.trunk == TrunkSize(depth=5)
         assert (own.pet, own.training) == (PetSize(), Training())
 
     def test_a_recipes_other_settings_join_those_of_its_base(self, recipe):
-        changed = load_recipe(recipe("training.trunk_rate = 0.5"), reduced=True).training
+        changed = load_recipe(recipe("training.trunk_rate = 0.5")).reduced.training
         assert changed.trunk_rate == 0.5
-        assert changed.pretrained == load_recipe("fast", reduced=True).training.pretrained != ""
+        assert changed.pretrained == load_recipe("fast").reduced.training.pretrained != ""
 
 
 def test_a_base_may_have_a_base_and_lies_beside_its_recipe(tmp_path):
     (tmp_path / "lab.toml").write_text('base = "accurate"\ntraining.batch = 3')
     (tmp_path / "mine.toml").write_text('base = "lab.toml"\ntraining.patch_px = 64')
-    mine = load_recipe(tmp_path / "mine.toml")
+    mine = load_recipe(tmp_path / "mine.toml").usual
     assert (mine.trunk.name, mine.training.batch, mine.training.patch_px) == ("resnet18", 3, 64)
 
 

@@ -18,6 +18,7 @@ from countgeo.training.recipe import Training, load_recipe
 from countgeo.training.sampler import Sampler
 from countgeo.training.validation import Validator, _gsp_scale, _gsp_weight
 from countgeo_models.card import Calibration
+from countgeo_pipeline.geometry.points import Points
 from countgeo_pipeline.imagery.grid import Scale
 from countgeo_pipeline.imagery.scene import open_scene
 from countgeo_pipeline.labels.area import LabelledArea
@@ -120,7 +121,7 @@ def test_ground_larger_than_the_pool_passes_through_it(sparse, monkeypatch):
 def test_a_recipe_changes_only_what_it_names(tmp_path):
     path = tmp_path / "mine.toml"
     path.write_text('base = "accurate"\n[pet]\nheads = 4\n')
-    mine, base = load_recipe(path), load_recipe("accurate")
+    mine, base = load_recipe(path).usual, load_recipe("accurate").usual
     assert (mine.pet.heads, mine.pet.width, mine.trunk) == (4, base.pet.width, base.trunk)
 
 
@@ -149,7 +150,9 @@ def test_one_head_gives_the_count_only_when_it_is_clearly_better(
     errors = np.random.default_rng(0).normal(size=(40, 2)) * (gsp_error, points_error)
     truth = replace(sparse, dots=np.zeros((100, 2)))
     readings = [
-        SamplePrediction(truth, gsp, np.zeros((round(points), 2)), np.ones(round(points)), 1)
+        SamplePrediction(
+            truth, gsp, Points(np.zeros((round(points), 2)), np.ones(round(points))), 1
+        )
         for gsp, points in 100 + errors
     ]
     assert _gsp_weight(readings) == weight
@@ -162,7 +165,7 @@ def test_one_head_gives_the_count_only_when_it_is_clearly_better(
 )
 def test_few_samples_scale_the_count_only_if_they_agree(sparse, counted, scale):
     truth = replace(sparse, dots=np.zeros((100, 2)))
-    readings = [SamplePrediction(truth, gsp, np.empty((0, 2)), np.empty(0), 1) for gsp in counted]
+    readings = [SamplePrediction(truth, gsp, Points(), 1) for gsp in counted]
     assert _gsp_scale(readings, 100 * len(readings), prior=1) == pytest.approx(scale)
 
 
@@ -172,7 +175,7 @@ def test_false_points_do_not_make_up_for_unseen_objects(sparse, off_px, floor):
     sure = np.arange(100) < 70
     points = dots + np.outer(~sure, [0, off_px])
     reading = SamplePrediction(
-        replace(sparse, dots=dots), 100, points, np.where(sure, 0.9, 0.15), 1
+        replace(sparse, dots=dots), 100, Points(points, np.where(sure, 0.9, 0.15)), 1
     )
     validator = Validator([sparse], NATIVE, Length(4, in_metres=False), "cpu", 0, Calibration())
     assert validator._floor([reading]) == floor

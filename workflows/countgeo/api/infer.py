@@ -2,21 +2,21 @@
 
 import logging
 import time
-from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any
 
 from countgeo.errors import InputError
 from countgeo.inference.fingerprint import Fingerprint
 from countgeo.inputs.destinations import check_geopackage
-from countgeo.inputs.options import Inputs, PathLike, SceneKeywords
-from countgeo_pipeline.imagery import handles
+from countgeo.inputs.options import Inputs, PathLike
+from countgeo_pipeline.imagery.handles import closing_rasters
 from countgeo_pipeline.imagery.sources import Sources, as_list, find_images
 from countgeo_pipeline.output.exports import Exports
-from countgeo_pipeline.output.extending import Previous
+from countgeo_pipeline.output.extending import find_previous
 from countgeo_pipeline.output.journal import Journal, open_journal
-from countgeo_pipeline.output.writer import Totals
+from countgeo_pipeline.output.reader import Output
+from countgeo_pipeline.output.settings import Totals
 from countgeo_pipeline.statistics.intervals import NO_INTERVALS
 from countgeo_pipeline.tiling.mosaics import Overlap
 
@@ -39,6 +39,7 @@ class InferResult(Totals):
     seconds: float
 
 
+@closing_rasters()
 def infer(
     scenes: Sources,
     out: PathLike = "counts.gpkg",
@@ -59,14 +60,14 @@ def infer(
     slurm: PathLike | None = None,
     wait: str | float | None = None,
     overwrite: bool = False,
-    **reading: Unpack[SceneKeywords],
+    **options: Any,
 ) -> InferResult:
     """Count the objects in scenes, for each field or each scene, and write a GeoPackage.
 
     The arguments are the options of `countgeo infer`. A bad scene among good ones raises nothing:
     look at the result's `failed`.
     """
-    started, out, inputs, sources = time.monotonic(), Path(out), Inputs(**reading), as_list(scenes)
+    started, out, inputs, sources = time.monotonic(), Path(out), Inputs(**options), as_list(scenes)
     check_geopackage(out, [inputs.fields])
     if batch_size is not None and batch_size < 1:
         raise InputError(f"--batch-size must be 1 or more, not {batch_size}.")
@@ -77,11 +78,9 @@ def infer(
     files = [*images, *filter(None, [inputs.fields, model])]
     fingerprint = Fingerprint.of(files, out, (model, inputs, precision, asked, where))
 
-    with ExitStack() as stack:
-        stack.callback(handles.close_all)
-        journal = stack.enter_context(open_journal(out))
-        previous = Previous.find(out, overwrite)
-        if previous and not overwrite and fingerprint.matches(journal.recall("stamp"), out):
+    with open_journal(out) as journal:
+        previous = find_previous(out, overwrite)
+        if previous and not overwrite and fingerprint.matches(journal.recall("fingerprint"), out):
             log.info("%s is up to date.", out)
             failed, tiles_counted = {}, 0
         else:
@@ -101,11 +100,12 @@ def infer(
                 journal.start_overwriting()
                 previous = None
             run = InferenceRun.resume(request, journal, previous, precision)
-            if not run.is_in(previous):
+            if not run.is_up_to_date(previous):
                 run.complete(cluster, batch_size)
             previous = _published(run, previous, out, fingerprint, journal)
             failed, tiles_counted = run.request.survey.errors, run.tiles_counted
-        totals = Totals.read(previous.settings)
+        totals = previous.settings.totals
+        assert totals
         if not totals.has_intervals:
             log.warning(NO_INTERVALS)
         exported = exports.write(out, journal)
@@ -116,7 +116,7 @@ def infer(
         exports=exported,
         scenes=len(images),
         failed=failed,
-        precision=previous.settings["precision"],
+        precision=previous.settings.precision,
         tiles_counted=tiles_counted,
         seconds=round(time.monotonic() - started, 2),
     )
@@ -124,18 +124,18 @@ def infer(
 
 def _published(
     run: "InferenceRun",
-    previous: Previous | None,
+    previous: Output | None,
     out: Path,
     fingerprint: Fingerprint,
     journal: Journal,
-) -> Previous:
+) -> Output:
     # A damaged scene is tried by every run. When it fails again, nothing has changed.
-    if previous and run.is_in(previous):
+    if previous and run.is_up_to_date(previous):
         log.info("%s is up to date.", out)
     else:
         run.write(out)
-        previous = Previous.find(out, overwrite=False)
+        previous = find_previous(out, overwrite=False)
         assert previous
     if fingerprint.covers(run.request.survey):
-        journal.note_if_room("stamp", fingerprint.note(out))
+        journal.note_if_room("fingerprint", fingerprint.note(out))
     return previous

@@ -3,20 +3,20 @@
 import logging
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Unpack
+from typing import Any
 
 from countgeo.errors import InputError, ModelError
 from countgeo.inference.request import Request
 from countgeo.inputs.compatibility import prepare_scene, working_scale
 from countgeo.inputs.model_store import StoredModel, model_path, open_model
-from countgeo.inputs.options import Inputs, LabelKeywords, PathLike
+from countgeo.inputs.options import Inputs, PathLike
 from countgeo.training.adapt import check_consistent, choose_scale
 from countgeo.training.recipe import Training
 from countgeo_pipeline.fields.fields import Fields
-from countgeo_pipeline.imagery import handles
 from countgeo_pipeline.imagery.grid import Scale
+from countgeo_pipeline.imagery.handles import closing_rasters
 from countgeo_pipeline.imagery.scene import Scene
 from countgeo_pipeline.imagery.sources import Sources, as_list
 from countgeo_pipeline.labels.area import LabelledArea
@@ -61,6 +61,7 @@ class Inspection:
             log.removeFilter(note)
 
 
+@closing_rasters()
 def inspect(
     scenes: Sources = (),
     labels: PathLike | None = None,
@@ -68,17 +69,16 @@ def inspect(
     model: PathLike | None = None,
     overlap: Overlap | None = None,
     group_by: str | None = None,
-    **reading: Unpack[LabelKeywords],
+    **options: Any,
 ) -> Inspection:
     """Say what countgeo sees in its inputs, what `infer` would do, and all that is wrong.
 
     The arguments are the options of `countgeo inspect`.
     """
-    found, inputs, sources = Inspection(), Inputs(**reading), as_list(scenes)
+    found, inputs, sources = Inspection(), Inputs(**options), as_list(scenes)
     has_labels = bool(labels or inputs.count_column or inputs.regions or inputs.unlabelled)
     stored = fields = None
-    with found.noting_warnings(), ExitStack() as stack:
-        stack.callback(handles.close_all)
+    with found.noting_warnings():
         # Labels are for training, which has no use for a model that happens to lie about.
         usual = model_path(None)
         usual_model = as_url(usual) or usual.is_file() or not (sources or inputs.fields)
@@ -199,5 +199,5 @@ def _describe_job(request: Request) -> list[str]:
         f"{len(areas):,} tiles, {math.ceil(sum(areas) / 1e6):,} Mpx at {scale}, in "
         f"{len(survey.mosaics()):,} mosaics",
         f"{resampled:,} of {len(survey.scenes):,} scenes would be resampled",
-        f"{rows:,} rows, in which count is {request.blend}",
+        f"{rows:,} rows, in which count is {request.settings.rules.blend}",
     ]

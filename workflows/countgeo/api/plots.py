@@ -16,9 +16,8 @@ from countgeo.inputs.units import Length
 from countgeo_pipeline.arrays import Shapes
 from countgeo_pipeline.imagery.scene import Scene, SceneOptions, open_scene
 from countgeo_pipeline.imagery.sources import Sources, as_list, find_images
-from countgeo_pipeline.output.extending import check_closed
 from countgeo_pipeline.output.files import replacing
-from countgeo_pipeline.output.geopackage import GEOMETRY, Layer, write_layer
+from countgeo_pipeline.output.geopackage import GEOMETRY, Layer, check_closed, write_layer
 from countgeo_pipeline.plots.corners import Corners, GivenCorners, read_corners
 from countgeo_pipeline.plots.design import join_design
 from countgeo_pipeline.plots.squares import metric_crs, squares_over
@@ -67,7 +66,7 @@ def plots(
     _check_free(out, overwrite)
     if join and not design:
         raise InputError("--join needs --design.")
-    options = SceneOptions(_ONE_BAND, crs=scene_crs)
+    options = SceneOptions(bands=_ONE_BAND, scene_crs=scene_crs)
     images = find_images(sources) if (sources := as_list(scenes)) else []
     opened = [open_scene(image, options) for image in images]
     if len({scene.crs is None for scene in opened}) > 1:

@@ -14,13 +14,14 @@ from countgeo.reporting.doubts import most_doubtful
 from countgeo.reporting.packing import pack
 from countgeo.reporting.page import check_report, write_page
 from countgeo.reporting.results import Results
-from countgeo.reporting.scene_finder import Imagery
+from countgeo.reporting.scene_finder import SceneFinder
 from countgeo.reporting.snapshot import as_saved
-from countgeo_pipeline.imagery import handles
+from countgeo_pipeline.imagery.handles import closing_rasters
 from countgeo_pipeline.imagery.sources import Sources, as_list, find_images
+from countgeo_pipeline.output.settings import BOOKKEEPING
 
 MAX_CHIPS = 200
-_BOOKKEEPING = ("totals", "inputs_sha256", "rows_digest", "rules", "rows_by", "unit_area_m2")
+
 
 log = logging.getLogger("countgeo")
 
@@ -46,6 +47,7 @@ class _Total:
     not_covered: int
 
 
+@closing_rasters()
 def report(
     counts: str | Path = "counts.gpkg",
     out: str | Path | None = None,
@@ -66,13 +68,13 @@ def report(
         out = Path(out) if out else counts.with_suffix(".html")
         check_report(out, overwrite, [counts])
         offered = find_images(sources) if (sources := as_list(scenes)) else []
-        imagery = Imagery(results, counts.resolve().parent, offered)
-        cut = _cut_chips(results, imagery, chips)
-    if imagery.lost:
+        finder = SceneFinder(results.output, counts.resolve().parent, offered)
+        cut = _cut_chips(results, finder, chips)
+    if finder.lost:
         log.warning(
             "%s %s Scenes that cannot be shown: %d. Say where they are with --scenes.",
-            *next(iter(imagery.lost.items())),
-            len(imagery.lost),
+            *next(iter(finder.lost.items())),
+            len(finder.lost),
         )
 
     data, left_out = pack(results)
@@ -87,25 +89,22 @@ def report(
         totals=totals,
         flags=Counter(filter(None, results.flags)).most_common(),
         chips=cut,
-        lost=list(imagery.lost.items()),
-        failed=[(item.name, item.error) for item in results.inputs if item.error],
-        settings={k: v for k, v in results.settings.items() if v and k not in _BOOKKEEPING},
+        lost=list(finder.lost.items()),
+        failed=[(item.name, item.error) for item in results.output.scenes if item.error],
+        settings={k: v for k, v in results.output.run_rows.items() if v and k not in BOOKKEEPING},
         data=data,
         left_out=left_out,
     )
     flagged = sum(total.flagged for total in totals)
-    return ReportResult(out, len(results), flagged, len(cut), imagery.lost)
+    return ReportResult(out, len(results), flagged, len(cut), finder.lost)
 
 
-def _cut_chips(results: Results, imagery: Imagery, wanted: int) -> list[Chip]:
+def _cut_chips(results: Results, finder: SceneFinder, wanted: int) -> list[Chip]:
     doubts, chips = most_doubtful(results, wanted), []
-    try:
-        with progress("Cutting chips") as advance:
-            for doubt in doubts:
-                chips.append(cut_chip(results, imagery, doubt))
-                advance(len(chips) / len(doubts), "")
-    finally:
-        handles.close_all()
+    with progress("Cutting chips") as advance:
+        for doubt in doubts:
+            chips.append(cut_chip(results, finder, doubt))
+            advance(len(chips) / len(doubts), "")
     return chips
 
 

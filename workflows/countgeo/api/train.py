@@ -3,17 +3,18 @@
 import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Unpack
+from typing import Any
 
 import msgspec
 
 import countgeo
 from countgeo.counting.allocator import keep_freed_memory
-from countgeo.counting.scoring import Accuracy, check_radius
+from countgeo.counting.counter import Counter
+from countgeo.counting.scoring import Accuracy, check_radius, only_covered, predict_samples
 from countgeo.errors import InputError
 from countgeo.inputs.destinations import check_replaceable
 from countgeo.inputs.model_store import DEFAULT_MODEL, open_model
-from countgeo.inputs.options import Inputs, LabelKeywords, PathLike
+from countgeo.inputs.options import Inputs, PathLike
 from countgeo.inputs.units import Length, parse_seconds
 from countgeo.reporting.page import check_report
 from countgeo.training.adapt import choose_apart_px, is_much_reduced
@@ -25,7 +26,7 @@ from countgeo.training.validation import Validator
 from countgeo_models.card import Calibration, Card
 from countgeo_models.inference.devices import choose_device
 from countgeo_models.model_file import Model
-from countgeo_pipeline.imagery import handles
+from countgeo_pipeline.imagery.handles import closing_rasters
 from countgeo_pipeline.imagery.sources import Sources
 from countgeo_pipeline.output.files import replacing
 
@@ -44,6 +45,7 @@ class TrainResult:
     seconds: float
 
 
+@closing_rasters()
 def train(
     images: Sources,
     labels: PathLike | None = None,
@@ -65,14 +67,14 @@ def train(
     device: str = "auto",
     report: PathLike | None = None,
     overwrite: bool = False,
-    **reading: Unpack[LabelKeywords],
+    **options: Any,
 ) -> TrainResult:
     """Learn to count from labelled images, and write a model file.
 
     The arguments are the options of `countgeo train`.
     """
     keep_freed_memory()
-    started, out, inputs = time.monotonic(), Path(out), Inputs(**reading)
+    started, out, inputs = time.monotonic(), Path(out), Inputs(**options)
     budget_s, hardware = parse_seconds(max_time, "--max-time"), choose_device(device)
     if (steps is not None and steps < 1) or not 0 <= seed < 2**32:
         raise InputError("--steps must be 1 or more, and --seed from 0 to 4294967295.")
@@ -87,47 +89,32 @@ def train(
     changes = inherited.get("settings", {}) | {"turns": turns}  # The new labels decide the turns.
     if patch_size is not None:
         changes["patch_px"] = patch_size
-    chosen = load_recipe(recipe or "fast", **changes)
-    try:
-        data = Dataset.assemble(
-            *open_labelled_sets(inputs, images, labels, val, val_labels),
-            chosen.training,
-            working_resolution,
-            earlier.model.card.imagery if earlier else None,
-            inputs.resolution,
-            seed,
-        )
-        if is_much_reduced(data.training, data.scale):
-            chosen = load_recipe(
-                recipe or "fast", reduced=True, counts_only=data.counts_only, **changes
-            )
-        apart_px = choose_apart_px(data.training, chosen.training, data.scale)
-        usual = Length(Calibration().radius_px * data.scale.size, data.scale.in_metres)
-        within = Length.parse(radius, "--radius") if radius else usual
-        check_radius(within, data.validation)
-        prior = earlier.model.card.calibration if earlier else Calibration()
-        validator = Validator(
-            data.validation, data.scale, within, hardware, apart_px, prior, threshold
-        )
-        settings = (
-            data.scale,
-            chosen,
-            earlier and earlier.sha256,
-            seed,
-            steps,
-            budget_s,
-            second_step,
-        )
-        checkpoint = Checkpoint(out, repr((countgeo.__version__, data.digest, settings)))
-        deadline = started + budget_s - min(_SPARE_S, budget_s / 20)
-        start = earlier.model if earlier else None
-        learning = Learning(
-            data, chosen, start, validator, checkpoint, deadline, steps, seed, second_step
-        )
-        model, trainer = learning.run()
-        calibration, accuracy = validator.calibrate(model)
-    finally:
-        handles.close_all()
+    variants = load_recipe(recipe or "fast", **changes)
+    data = Dataset.assemble(
+        *open_labelled_sets(inputs, images, labels, val, val_labels),
+        variants.usual.training,
+        working_resolution,
+        earlier.model.card.imagery if earlier else None,
+        inputs.resolution,
+        seed,
+    )
+    chosen = variants.usual
+    if is_much_reduced(data.training, data.scale):
+        chosen = variants.reduced_for_counts if data.counts_only else variants.reduced
+    apart_px = choose_apart_px(data.training, chosen.training, data.scale)
+    usual = Length(Calibration().radius_px * data.scale.size, data.scale.in_metres)
+    within = Length.parse(radius, "--radius") if radius else usual
+    check_radius(within, data.validation)
+    prior = earlier.model.card.calibration if earlier else Calibration()
+    validator = Validator(data.validation, data.scale, within, hardware, apart_px, prior, threshold)
+    settings = data.scale, chosen, earlier and earlier.sha256, seed, steps, budget_s, second_step
+    checkpoint = Checkpoint(out, repr((countgeo.__version__, data.digest, settings)))
+    deadline = started + budget_s - min(_SPARE_S, budget_s / 20)
+    start = earlier.model if earlier else None
+    model, trainer = Learning(
+        data, chosen, start, validator, checkpoint, deadline, steps, seed, second_step
+    ).run()
+    calibration, accuracy = validator.calibrate(model)
 
     history = trainer.history
     how = {
@@ -148,10 +135,12 @@ def train(
         check_replaceable(out, overwrite)  # Another run may have finished meanwhile.
     checkpoint.remove()
     if report:
-        from countgeo.reporting.accuracy import write_training_report  # It is slow to import.
+        from countgeo.reporting.accuracy import write_accuracy_report  # It is slow to import.
 
-        write_training_report(
-            Path(report), out, finished, data.validation, within, hardware, overwrite
+        counter = Counter(finished, data.scale, device)
+        predictions = only_covered(list(predict_samples(counter, data.validation)))
+        write_accuracy_report(
+            Path(report), overwrite, out, card, counter, predictions, within, options=None
         )
     seconds = round(time.monotonic() - started, 1)
     return TrainResult(

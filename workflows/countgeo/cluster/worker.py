@@ -17,7 +17,6 @@ from countgeo.counting.allocator import keep_freed_memory
 from countgeo.counting.counter import Counter
 from countgeo.errors import ClusterError, ModelError
 from countgeo_models.inference.devices import choose_device, choose_precision
-from countgeo_models.inference.predictor import Predictor
 from countgeo_models.model_file import Model
 from countgeo_pipeline.errors import SceneError
 from countgeo_pipeline.imagery import handles
@@ -27,7 +26,7 @@ from countgeo_pipeline.tiling.plan import Tile, Tiling
 
 _RETRY_AFTER_S = (0.5, 3.0)
 _GPU_BATCH_PX = 2**23
-_GPU_TURNS = 2
+_GPU_CONCURRENCY = 2
 """While one thread waits for its results, another can keep the GPU busy."""
 
 Outcome = bytes | SceneError
@@ -82,10 +81,15 @@ class Job(WorkerPlugin):
             )
         keep_freed_memory()
         handles.close_all()  # Any that the run's checks left open would decode on one core.
-        device = _device(self.device)
-        predictor = Predictor(Model.from_bytes(self.model), device, self.precision, self.points)
-        turns = self.cores if device.type == "cpu" else _GPU_TURNS
-        return Counter(predictor, self.tiling, threading.Semaphore(turns))
+        return Counter(
+            Model.from_bytes(self.model),
+            self.tiling.scale,
+            self.device,
+            self.precision,
+            points=self.points,
+            tile_px=self.tiling.tile_px,
+            concurrency=_GPU_CONCURRENCY if _device(self.device).type == "cuda" else self.cores,
+        )
 
 
 def probe(device: str, precision: str) -> Hardware:
@@ -100,7 +104,7 @@ def count_tiles(job_name: str, parcel: bytes) -> list[Outcome]:
     # A tile for each core beats all cores on one tile, whose layers are too small to share.
     torch.set_num_threads(1)
     counter = job.counter()
-    on_gpu = counter.predictor.device.type == "cuda"
+    on_gpu = counter.device.type == "cuda"
     size = job.batch_size or (max(_GPU_BATCH_PX // job.tiling.tile_px**2, 1) if on_gpu else 1)
     decoders = job.cores if on_gpu else max(job.cores // 2, 1)  # The network needs the rest.
     results: list[Outcome] = []

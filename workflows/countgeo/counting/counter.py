@@ -1,16 +1,22 @@
-"""Counting tiles: the step that inference, evaluation and validation all share."""
+"""A loaded model that counts tiles. Every command runs the network through this."""
 
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+
+import torch
 
 from countgeo.errors import InputError
+from countgeo_models.card import Calibration, Card
 from countgeo_models.inference.predictor import Predictor
+from countgeo_models.model_file import Model
 from countgeo_models.network.network import Network
+from countgeo_pipeline.geometry.points import Points
 from countgeo_pipeline.imagery.grid import Scale
 from countgeo_pipeline.imagery.window import MosaicWindow
+from countgeo_pipeline.output.measures import Blend
+from countgeo_pipeline.statistics.intervals import ErrorMargin
 from countgeo_pipeline.tiling.plan import Tile, Tiling
 from countgeo_pipeline.tiling.result import (
     TileInput,
@@ -27,7 +33,7 @@ _MIN_MARGIN_PX = 16
 
 
 def tiling_for(network: Network, scale: Scale, tile_px: int | None = None) -> Tiling:
-    """Tiles of about `tile_px`, rounded up to lie on the network's windows."""
+    """Tiles of about `tile_px`, rounded up to a whole number of the network's blocks."""
     tile_px = DEFAULT_TILE_PX if tile_px is None else tile_px
     if not 1 <= tile_px <= MAX_TILE_PX:
         raise InputError(f"--tile-size must be from 1 to {MAX_TILE_PX}, not {tile_px}.")
@@ -40,12 +46,35 @@ def tiling_for(network: Network, scale: Scale, tile_px: int | None = None) -> Ti
     )
 
 
-@dataclass(frozen=True)
+def blend_for(card: Card, points: bool = True) -> Blend:
+    """How a model's `count` is made, with its points or without them."""
+    heads, calibration = card.architecture, card.calibration
+    factors = calibration.margin if points else calibration.gsp_margin
+    margin = ErrorMargin(*factors) if factors else None
+    return Blend(bool(heads.gsp), bool(heads.pet and points), calibration.gsp_weight, margin)
+
+
 class Counter:
-    predictor: Predictor
-    tiling: Tiling
-    turns: threading.Semaphore = field(default_factory=threading.Semaphore)
-    """Limits how many threads compute at once. The others read meanwhile."""
+    """It runs in the calling thread, with no cluster, and can be kept for any number of calls."""
+
+    def __init__(
+        self,
+        model: Model,
+        scale: Scale,
+        device: str | torch.device = "auto",
+        precision: str = "auto",
+        *,
+        points: bool = True,
+        calibration: Calibration | None = None,
+        tile_px: int | None = None,
+        concurrency: int = 1,
+    ) -> None:
+        """`concurrency` threads may run the network at once, while any others read their tiles."""
+        self._predictor = Predictor(model, device, precision, points, calibration)
+        self._running = threading.Semaphore(concurrency)
+        self.device, self.precision = self._predictor.device, self._predictor.precision
+        self.tiling = tiling_for(model.network, scale, tile_px)
+        self.blend = blend_for(model.card, points)
 
     def count(self, tiles: Sequence[Tile]) -> list[TileResult | None]:
         """Read and count a batch. A tile with nothing to count gives None."""
@@ -57,16 +86,21 @@ class Counter:
 
         results: list[TileResult | None] = [None] * len(tiles)
         for tile_inputs in by_shape.values():
-            predictions = self._look([tile_input.window for tile_input in tile_inputs.values()])
-            for (index, tile_input), seen in zip(tile_inputs.items(), predictions, strict=True):
-                prediction = resolve_seams(tiles[index], tile_input, seen, self.tiling, self._look)
+            predictions = self.predict([tile_input.window for tile_input in tile_inputs.values()])
+            for (index, tile_input), prediction in zip(
+                tile_inputs.items(), predictions, strict=True
+            ):
+                resolved = resolve_seams(
+                    tiles[index], tile_input, prediction, self.tiling, self.predict
+                )
                 seconds = (time.thread_time() - started) / len(tiles)
-                results[index] = tile_result(tiles[index], tile_input, prediction, seconds)
+                results[index] = tile_result(tiles[index], tile_input, resolved, seconds)
         return results
 
-    def _look(self, windows: Sequence[MosaicWindow]) -> list[TilePrediction]:
-        with self.turns:
-            found = self.predictor([c.pixels for c in windows], [c.valid for c in windows])
+    def predict(self, windows: Sequence[MosaicWindow]) -> list[TilePrediction]:
+        """Run the network on windows of one shape: whole blocks, with a halo around them."""
+        with self._running:
+            found = self._predictor([w.pixels for w in windows], [w.valid for w in windows])
         return [
-            TilePrediction(seen.cells, seen.anchors, seen.points, seen.scores) for seen in found
+            TilePrediction(p.cells, Points(p.points, p.scores), p.anchors, p.split) for p in found
         ]

@@ -1,4 +1,4 @@
-"""Counting labelled ground, and scoring the result against its labels."""
+"""Counting samples, which are labelled images, fields or blocks, and scoring the result."""
 
 import logging
 from collections import defaultdict
@@ -11,15 +11,12 @@ import shapely
 from countgeo.counting.counter import Counter
 from countgeo.errors import InputError
 from countgeo.inputs.units import Length
-from countgeo_models.card import Card
-from countgeo_models.network.architecture import CELL_PX
-from countgeo_pipeline.arrays import Floats, Ints, Mask, Shapes
-from countgeo_pipeline.geometry.box import Box
+from countgeo_pipeline.geometry.index import ShapeIndex
+from countgeo_pipeline.geometry.points import Points
 from countgeo_pipeline.imagery.grid import Grid
 from countgeo_pipeline.imagery.scene import Scene
 from countgeo_pipeline.labels.area import LabelledArea
 from countgeo_pipeline.output.measures import Blend
-from countgeo_pipeline.statistics.intervals import ErrorMargin
 from countgeo_pipeline.statistics.metrics import (
     CountMetrics,
     IntervalMetrics,
@@ -35,30 +32,24 @@ log = logging.getLogger("countgeo")
 
 @dataclass(frozen=True)
 class SamplePrediction:
-    """What a model found on one piece of labelled ground."""
+    """What a model found in one sample."""
 
     truth: LabelledArea
     gsp_count: float
-    points: Floats
-    """(n, 2) in the scene's pixels"""
-    scores: Floats
+    points: Points
+    """In the scene's pixels."""
     coverage: float
     area_px: float = 0.0
-    """The covered ground, in working pixels."""
+    """The area that was counted, in working pixels."""
 
     @property
-    def is_seen(self) -> bool:
-        """Unseen ground has no count, and a count alone is true only of all its ground."""
+    def is_covered(self) -> bool:
+        """Whether it can be scored. A sample with only a total must be covered all over."""
         return bool(self.coverage > (1e-6 if self.truth.total is None else 0.99))
 
     def calibrated(self, gsp_scale: float, threshold: float) -> "SamplePrediction":
-        sure = self.scores >= threshold
-        return replace(
-            self,
-            gsp_count=self.gsp_count * gsp_scale,
-            points=self.points[sure],
-            scores=self.scores[sure],
-        )
+        points = self.points[self.points.scores >= threshold]
+        return replace(self, gsp_count=self.gsp_count * gsp_scale, points=points)
 
 
 @dataclass(frozen=True)
@@ -76,53 +67,48 @@ class Accuracy:
     intervals: IntervalMetrics | None = None
 
 
-def blend_for(card: Card, points: bool = True) -> Blend:
-    """How a model's `count` is made, with its points or without them."""
-    heads, calibration = card.architecture, card.calibration
-    factors = calibration.margin if points else calibration.gsp_margin
-    margin = ErrorMargin(*factors) if factors else None
-    return Blend(bool(heads.gsp), bool(heads.pet and points), calibration.gsp_weight, margin)
-
-
 def predict_samples(
     counter: Counter, samples: Sequence[LabelledArea]
 ) -> Iterator[SamplePrediction]:
     """Count each sample as `infer` would count a field of that shape, on its scene alone.
 
-    Dots on no-data cannot be seen, and are left out of the truth.
+    Dots that lie on no-data are left out of the truth.
     """
     by_scene = defaultdict(list)
     for sample in samples:
         by_scene[sample.scene.name].append(sample)
     for together in by_scene.values():
-        scene = together[0].scene
+        scene, tiling = together[0].scene, counter.tiling
+        on_map = scene.shapes_to_map(np.array([sample.region for sample in together]), scene.crs)
+        regions, grid = ShapeIndex(on_map, scene.crs), Grid.of(scene, tiling.scale)
         sums = np.zeros((SUMS, len(together)))
-        grid = Grid.of(scene, counter.tiling.scale)
         dots = [grid.from_scene(sample.dots, scene) for sample in together]
-        shown = [np.zeros(len(xy), dtype=bool) for xy in dots]
-        found: list[list[Floats]] = [[np.empty((0, 3))] for _ in together]
-        for tile in plan_tiles(Mosaic("", (scene,)), counter.tiling, _Regions(scene, together)):
-            if result := counter.count([tile])[0]:
+        visible = [np.zeros(len(xy), dtype=bool) for xy in dots]
+        found: list[list[Points]] = [[] for _ in together]
+        for tile in plan_tiles(Mosaic("", (scene,)), tiling, regions):
+            if result := counter.count([tile.with_fields(regions, tiling)])[0]:
                 sums[:, result.rows] += result.sums
-                imaged = result.imaged_cells()
-                points = np.column_stack([result.pixels, result.scores])
+                point, holder = result.hits
                 for at, row in enumerate(result.rows):
-                    found[row].append(points[result.hits[0, result.hits[1] == at]])
-                    shown[row] |= _on(imaged, Box(*result.box), dots[row])
+                    found[row].append(result.points[point[holder == at]])
+                    visible[row] |= result.covers(dots[row])
         for row, sample in enumerate(together):
-            points, truth = (
-                np.concatenate(found[row]),
-                replace(sample, dots=sample.dots[shown[row]]),
-            )
+            truth = replace(sample, dots=sample.dots[visible[row]])
             gsp_count, coverage, area_px = sums[[GSP, COVERAGE, AREA_PX], row]
-            yield SamplePrediction(truth, gsp_count, points[:, :2], points[:, 2], coverage, area_px)
+            points = Points.concatenate(found[row])
+            yield SamplePrediction(truth, gsp_count, points, coverage, area_px)
+
+
+def count_window(counter: Counter, scene: Scene, window: shapely.Geometry) -> SamplePrediction:
+    """Count any shape on a scene, given in the scene's pixels."""
+    return next(predict_samples(counter, [LabelledArea(scene, window)]))
 
 
 def only_covered(predictions: list[SamplePrediction]) -> list[SamplePrediction]:
-    seen = [prediction for prediction in predictions if prediction.is_seen]
+    seen = [prediction for prediction in predictions if prediction.is_covered]
     if not seen:
         raise InputError(
-            "All the labelled ground lies on no-data. Check that the files belong together."
+            "All the labelled areas lie on no-data. Check that the files belong together."
         )
     if unseen := len(predictions) - len(seen):
         log.warning("Left out %d labelled images, fields or blocks that lie on no-data.", unseen)
@@ -161,7 +147,7 @@ def _score_points(predictions: Sequence[SamplePrediction], radius: Length) -> Po
     for prediction in predictions:
         scene = prediction.truth.scene
         unit = np.array(scene.pixel_m if radius.in_metres else 1.0)
-        found[scene.name].append(prediction.points * unit)
+        found[scene.name].append(prediction.points.xy * unit)
         true[scene.name].append(prediction.truth.dots * unit)
     distances = [
         matched_distances(np.vstack(found[s]), np.vstack(true[s]), radius.size) for s in found
@@ -173,23 +159,3 @@ def _score_points(predictions: Sequence[SamplePrediction], radius: Length) -> Po
         radius=radius.size,
         unit=radius.unit,
     )
-
-
-def _on(cells: Mask, box: Box, xy: Floats) -> Mask:
-    """Which positions lie on a true cell of a mask that fills the box."""
-    at = np.floor((xy - box.corner) / CELL_PX).astype(np.intp)
-    inside = np.asarray(((at >= 0) & (at < cells.shape[::-1])).all(axis=1))
-    inside[inside] = cells[at[inside, 1], at[inside, 0]]
-    return inside
-
-
-class _Regions:
-    """Labelled regions, standing in for fields."""
-
-    def __init__(self, scene: Scene, samples: list[LabelledArea]) -> None:
-        regions = np.array([sample.region for sample in samples])
-        self._tree = shapely.STRtree(scene.shapes_to_map(regions, scene.crs))
-
-    def near(self, area: shapely.Geometry, crs: str | None) -> tuple[Ints, Shapes]:
-        rows = np.sort(self._tree.query(area, predicate="intersects"))
-        return rows, self._tree.geometries[rows]

@@ -1,20 +1,22 @@
-"""A run's account of its tiles: which the journal has, getting the rest, and writing them."""
+"""Counting the tiles that the journal lacks, and writing the output from the journal."""
 
+import json
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 
-import countgeo
 from countgeo.cluster.cluster import Cluster
 from countgeo.cluster.dispatch import Dispatcher
 from countgeo.cluster.worker import Job
 from countgeo.inference.request import Request
 from countgeo.progress import progress
 from countgeo_pipeline.errors import SceneError
-from countgeo_pipeline.output.extending import Previous
+from countgeo_pipeline.output.extending import check_extends
 from countgeo_pipeline.output.journal import Journal, tile_key
+from countgeo_pipeline.output.reader import Output
+from countgeo_pipeline.output.settings import COUNT_SETTINGS, RunSettings
 from countgeo_pipeline.output.writer import PASSES, write_output
 from countgeo_pipeline.tiling.plan import Tile
 from countgeo_pipeline.tiling.result import TileResult
@@ -25,120 +27,108 @@ log = logging.getLogger("countgeo")
 @dataclass
 class InferenceRun:
     request: Request
-    """Less the scenes that have failed so far."""
+    """Its survey gains each scene that fails."""
     journal: Journal
     precision: str
     """`auto` until a worker has chosen."""
     tiles_counted: int = 0
-    keys: set[bytes] = field(default_factory=set)
-    """Of every tile that the request needs, once it is complete."""
+    _tiles: dict[bytes, Tile] = field(default_factory=dict)
+    """Every tile of the request, by its key in the journal."""
 
     @classmethod
     def resume(
-        cls, request: Request, journal: Journal, previous: Previous | None, precision: str
+        cls, request: Request, journal: Journal, previous: Output | None, precision: str
     ) -> "InferenceRun":
         """Go on from an earlier output, if this run would lose nothing of it."""
+        run = cls(request, journal, precision)
         if previous:
-            asked = {} if precision == "auto" else {"precision": precision}
-            previous.check_extended_by(
-                request.settings | asked, request.field_options, request.survey.names
-            )
+            check_extends(previous, run.settings, request.survey.names)
         for name, cause in request.survey.errors.items():
             log.error("%s %s", name, cause)
-        if precision == "auto":  # Keep to the first choice, whatever hardware resumes the run.
-            first = previous.settings.get("precision") if previous else journal.recall("precision")
-            precision = first or "auto"
-        return cls(request, journal, precision)
+        if precision == "auto":  # Keep the first choice, whatever hardware resumes the run.
+            first = previous.run_rows.get("precision") if previous else journal.recall("precision")
+            run.precision = first or "auto"
+        return run
 
-    def is_in(self, output: Previous | None) -> bool:
-        return output is not None and output.inputs_digest == self.request.inputs_digest()
+    @property
+    def settings(self) -> RunSettings:
+        return replace(self.request.settings, precision=self.precision)
+
+    def is_up_to_date(self, output: Output | None) -> bool:
+        if not output or output.fault() or not output.settings.totals:
+            return False
+        return output.settings.inputs_sha256 == self.request.inputs_digest()
 
     def complete(self, cluster: Cluster, batch_size: int | None) -> None:
         """Get every tile into the journal. No cluster is started if they are all there."""
-        missing_px = None if self.precision == "auto" else self._take_stock()
-        if missing_px == 0:
+        missing = None if self.precision == "auto" else self._plan()
+        if missing == []:
             return
         with cluster.connect(self.journal.folder) as client:
             dispatcher = Dispatcher(client, cluster.wait_s)
             hardware = dispatcher.probe(cluster.device, self.precision)
-            if missing_px is None:
+            if missing is None:
                 self.precision = hardware.precision
                 self.journal.note("precision", self.precision)
-                missing_px = self._take_stock()
+                missing = self._plan()
             job = Job(
                 model=self.request.stored.data,
                 tiling=self.request.tiling,
                 device=cluster.device,
                 precision=self.precision,
-                points=self.request.blend.pet,
+                points=self.settings.rules.blend.pet,
                 batch_size=batch_size,
                 spare_threads=cluster.spare_threads,
             )
             with dispatcher.working_on(job):
-                # A scene that fails counts for nothing, so the tiles around it are planned again.
-                while missing_px and (
-                    failures := self._count_missing(dispatcher, missing_px, hardware.is_gpu)
-                ):
+                # A scene that fails is left out whole, so the tiles around it are planned again.
+                while missing and (failures := self._count(dispatcher, missing, hardware.is_gpu)):
                     survey = self.request.survey.without(failures)
                     self.request = replace(self.request, survey=survey)
                     for failure in failures:
                         log.error("%s", failure)
-                    missing_px = self._take_stock()
+                    missing = self._plan()
 
     def write(self, out: Path) -> None:
-        request, fields = self.request, self.request.survey.fields
-        settings = {
-            "countgeo_version": countgeo.__version__,
-            "model": request.stored.name,
-            "fields": str(fields.path) if fields else "",
-            **request.settings,
-            **request.field_options,
-            "precision": self.precision,
-            "tile_size": str(request.tiling.tile_px),
-            "working_resolution": str(request.tiling.scale),
-            "inputs_sha256": request.inputs_digest(),
-        }
+        settings = replace(self.settings, inputs_sha256=self.request.inputs_digest())
         with progress("Writing") as report:
             steps = count(1)
 
             def results() -> Iterator[tuple[Tile, TileResult]]:
-                for key, tile in self._keyed(request.all_tiles()):
-                    if key in self.keys:
-                        report(next(steps) / (PASSES * len(self.keys)), "")
-                        if result := self.journal.read(key):
-                            yield tile, result
+                for key, tile in self._tiles.items():
+                    report(next(steps) / (PASSES * len(self._tiles)), "")
+                    if result := self.journal.read(key):
+                        yield tile, result
 
-            write_output(out, request.survey, results, request.rules, settings)
-        self.journal.mark_published(self.keys)
+            write_output(out, self.request.survey, results, settings)
+        self.journal.mark_published(self._tiles)
 
-    def _keyed(self, tiles: Iterator[Tile]) -> Iterator[tuple[bytes, Tile]]:
-        identity = self.request.identity(self.precision)
-        return ((tile_key(tile, identity), tile) for tile in tiles)
+    def _plan(self) -> list[Tile]:
+        """Plan the request's tiles, and return those that are not in the journal."""
+        identity = self._identity()
+        self._tiles = {tile_key(tile, identity): tile for tile in self.request.tiles()}
+        missing = [tile for key, tile in self._tiles.items() if key not in self.journal]
+        if saved := len(self._tiles) - len(missing):
+            log.info("%d of %d tiles are saved already.", saved, len(self._tiles))
+        return missing
 
-    def _take_stock(self) -> int:
-        """Find the request's keys, and return the pixels that are still to be counted."""
-        self.keys, missing, missing_px = set(), 0, 0
-        for key, tile in self._keyed(self.request.bare_tiles()):
-            self.keys.add(key)
-            if key not in self.journal:
-                missing, missing_px = missing + 1, missing_px + tile.box.area
-        if missing < len(self.keys):
-            log.info("%d of %d tiles are saved already.", len(self.keys) - missing, len(self.keys))
-        return missing_px
+    def _identity(self) -> str:
+        """What every tile's result depends on, besides its own place and scenes."""
+        rows = self.settings.to_rows()
+        counting = {name: rows[name] for name in COUNT_SETTINGS}
+        return json.dumps([rows["countgeo_version"], self.precision, counting])
 
-    def _count_missing(
-        self, dispatcher: Dispatcher, total_px: int, on_gpus: bool
-    ) -> list[SceneError]:
-        identity = self.request.identity(self.precision)
+    def _count(self, dispatcher: Dispatcher, tiles: list[Tile], on_gpus: bool) -> list[SceneError]:
+        identity, request = self._identity(), self.request
+        done_px, total_px = 0, sum(tile.box.area for tile in tiles)
         failures: dict[str, SceneError] = {}
-        missing = (
-            tile
-            for key, tile in self._keyed(self.request.tiles())
-            if key not in self.journal and not any(s.name in failures for s in tile.scenes)
+        pending = (
+            tile.with_fields(request.survey.fields, request.tiling)
+            for tile in tiles
+            if not any(scene.name in failures for scene in tile.scenes)
         )
         with progress("Counting") as report:
-            done_px = 0
-            for finished in dispatcher.count(missing, total_px, on_gpus):
+            for finished in dispatcher.count(pending, total_px, on_gpus):
                 for tile, outcome in finished:
                     if isinstance(outcome, SceneError):
                         failures[outcome.scene] = outcome

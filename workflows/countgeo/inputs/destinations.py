@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from countgeo.errors import InputError
-from countgeo.inputs.options import Inputs
 from countgeo_pipeline.output.files import check_destination
 
 
@@ -20,12 +19,3 @@ def check_geopackage(out: Path, inputs: Iterable[str | Path | None]) -> None:
     check_destination(out, inputs)
     if out.suffix.lower() != ".gpkg":
         raise InputError(f"The output is a GeoPackage, so --out {out} must end in .gpkg.")
-
-
-def field_settings(inputs: Inputs) -> dict[str, str]:
-    """How the fields were read, for the `run` layer."""
-    return {
-        "fields_layer": inputs.fields_layer or "",
-        "fields_crs": inputs.fields_crs or "",
-        "inset": str(float(inputs.inset) or ""),
-    }

@@ -1,22 +1,19 @@
 """Opening a command's scenes, fields and labels from the options that the commands share."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TypedDict
 
 from countgeo.errors import InputError
 from countgeo.inputs.compatibility import check_range, prepare_scene, working_scale
 from countgeo_models.card import Imagery
 from countgeo_pipeline.errors import SceneError
-from countgeo_pipeline.fields.fields import Fields, read_fields, read_regions
+from countgeo_pipeline.fields.fields import FieldOptions, Fields, read_regions
 from countgeo_pipeline.imagery.grid import Scale
 from countgeo_pipeline.imagery.scene import Scene, SceneOptions, open_scene
 from countgeo_pipeline.imagery.sources import Sources, find_images
 from countgeo_pipeline.labels.area import LabelledArea
-from countgeo_pipeline.labels.completeness import Unlabelled
 from countgeo_pipeline.labels.loading import LabelOptions, load_field_counts, load_labels
 from countgeo_pipeline.tiling.survey import list_failures, no_usable_scene, open_each
 
@@ -25,67 +22,21 @@ PathLike = str | Path
 log = logging.getLogger("countgeo")
 
 
-class SceneKeywords(TypedDict, total=False):
-    """How to read scenes and fields. Every command takes these."""
-
-    bands: Sequence[int] | None
-    value_range: tuple[float, float] | None
-    resolution: float | None
-    scene_crs: str | None
-    fields: PathLike | None
-    fields_layer: str | None
-    fields_crs: str | None
-    id_column: str | None
-    inset: float
-
-
-class LabelKeywords(SceneKeywords, total=False):
-    """How to read labels too."""
-
-    regions: PathLike | None
-    unlabelled: Unlabelled | None
-    classes: Sequence[str]
-    labels_crs: str | None
-    labels_layer: str | None
-    count_column: str | None
-
-
-@dataclass(frozen=True)
-class Inputs:
-    bands: Sequence[int] | None = None
-    value_range: tuple[float, float] | None = None
-    resolution: float | None = None
-    scene_crs: str | None = None
-    fields: PathLike | None = None
-    fields_layer: str | None = None
-    fields_crs: str | None = None
-    id_column: str | None = None
-    inset: float = 0
-    regions: PathLike | None = None
-    unlabelled: Unlabelled | None = None
-    classes: Sequence[str] = ()
-    labels_crs: str | None = None
-    labels_layer: str | None = None
-    count_column: str | None = None
+@dataclass(kw_only=True)
+class Inputs(SceneOptions, FieldOptions, LabelOptions):
+    """The options for reading input, which the API's functions take as `**options`."""
 
     def __post_init__(self) -> None:
-        if self.unlabelled not in (None, "empty", "unknown"):
-            raise InputError(f"--unlabelled is empty or unknown, not {self.unlabelled!r}.")
-        if not self.inset >= 0:
-            raise InputError("--inset is the width to trim from each field, in metres: 0 or more.")
-        for option in ("fields_layer", "id_column", "inset", "count_column"):
-            if getattr(self, option) and not self.fields:
-                raise InputError(f"--{option.replace('_', '-')} needs --fields.")
+        for options in (SceneOptions, FieldOptions, LabelOptions):
+            options.__post_init__(self)
+        if self.count_column and not self.fields:
+            raise InputError("--count-column needs --fields.")
 
-    def open_fields(self) -> Fields | None:
-        if not self.fields:
-            return None
-        path = Path(self.fields)
-        return read_fields(path, self.fields_layer, self.fields_crs, self.id_column, self.inset)
+    def open_regions(self) -> Fields | None:
+        return read_regions(Path(self.regions), self.fields_crs) if self.regions else None
 
     def open_scenes(self, sources: Sources) -> tuple[list[Scene], list[SceneError]]:
-        options = SceneOptions(self.bands, self.value_range, self.resolution, self.scene_crs)
-        return open_each(find_images(sources), partial(open_scene, options=options))
+        return open_each(find_images(sources), partial(open_scene, options=self))
 
     def open_for(
         self, imagery: Imagery, sources: Sources
@@ -119,6 +70,16 @@ class Inputs:
             )
         return self.label(scenes, labels)
 
+    def open_labelled_for(
+        self, imagery: Imagery, images: Sources, labels: PathLike | None
+    ) -> tuple[list[LabelledArea], Scale]:
+        """The same, with each image prepared for a model, and the model's working resolution."""
+        areas = self.open_labelled(images, labels)
+        scenes = {area.scene.name: area.scene for area in areas}
+        scale = working_scale(imagery, list(scenes.values()), self.resolution)
+        scenes = {name: prepare_scene(scene, imagery, scale) for name, scene in scenes.items()}
+        return [replace(area, scene=scenes[area.scene.name]) for area in areas], scale
+
     def label(self, scenes: list[Scene], labels: PathLike | None) -> list[LabelledArea]:
         for scene in scenes:
             check_range(scene)
@@ -130,17 +91,4 @@ class Inputs:
                     "--regions is for dots. With --count-column, leave unknown counts blank."
                 )
             return load_field_counts(scenes, fields, self.count_column)
-        regions = read_regions(Path(self.regions), self.fields_crs) if self.regions else None
-        classes = [self.classes] if isinstance(self.classes, str) else self.classes
-        options = LabelOptions(
-            regions, self.unlabelled, classes, self.labels_crs, self.labels_layer
-        )
-        return load_labels(scenes, Path(labels) if labels else None, options)
-
-
-def prepare_areas(
-    labelled: list[LabelledArea], imagery: Imagery, scale: Scale
-) -> list[LabelledArea]:
-    scenes = {item.scene.name: item.scene for item in labelled}
-    scenes = {name: prepare_scene(scene, imagery, scale) for name, scene in scenes.items()}
-    return [replace(item, scene=scenes[item.scene.name]) for item in labelled]
+        return load_labels(scenes, Path(labels) if labels else None, self, self.open_regions())

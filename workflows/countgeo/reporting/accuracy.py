@@ -5,14 +5,10 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
-import torch
 
-from countgeo.counting.counter import Counter, tiling_for
+from countgeo.counting.counter import Counter
 from countgeo.counting.scoring import (
     SamplePrediction,
-    blend_for,
-    only_covered,
-    predict_samples,
     score,
 )
 from countgeo.inputs.units import Length
@@ -20,37 +16,8 @@ from countgeo.reporting.charts import learning_curve, predicted_against_true
 from countgeo.reporting.examples import choose, illustrate
 from countgeo.reporting.page import write_page
 from countgeo_models.card import Card
-from countgeo_models.inference.devices import choose_precision
-from countgeo_models.inference.predictor import Predictor
-from countgeo_models.model_file import Model
-from countgeo_pipeline.imagery import handles
-from countgeo_pipeline.imagery.grid import Scale
-from countgeo_pipeline.labels.area import LabelledArea
 
 _LONGEST_LIST = 8
-
-
-def write_training_report(
-    path: Path,
-    model_path: Path,
-    model: Model,
-    samples: Sequence[LabelledArea],
-    radius: Length,
-    device: torch.device,
-    overwrite: bool,
-) -> None:
-    """Count a finished model's validation ground once more, and report on it."""
-    imagery = model.card.imagery
-    predictor = Predictor(model, device, choose_precision("auto", device))
-    scale = Scale(imagery.pixel_size, imagery.in_metres)
-    counter = Counter(predictor, tiling_for(model.network, scale))
-    try:
-        predictions = only_covered(list(predict_samples(counter, samples)))
-        write_accuracy_report(
-            path, overwrite, model_path, model.card, counter, predictions, radius, options=None
-        )
-    finally:
-        handles.close_all()
 
 
 def write_accuracy_report(
@@ -63,8 +30,8 @@ def write_accuracy_report(
     radius: Length,
     options: Mapping[str, object] | None,
 ) -> None:
-    """`options` are those of an evaluation. With none, the readings are of validation ground."""
-    blend = blend_for(card)
+    """`options` are those of an evaluation. With None, the report is on validation."""
+    blend = counter.blend
     true, gsp, found = np.array(
         [(r.truth.count, r.gsp_count, len(r.points)) for r in predictions]
     ).T

@@ -9,13 +9,13 @@ from affine import Affine
 
 from countgeo.reporting.doubts import Doubt
 from countgeo.reporting.pictures import SIDE, View
-from countgeo.reporting.results import Input, Results
-from countgeo.reporting.scene_finder import Imagery
+from countgeo.reporting.results import Results
+from countgeo.reporting.scene_finder import SceneFinder
 from countgeo_pipeline.arrays import Floats
 from countgeo_pipeline.errors import SceneError
 from countgeo_pipeline.geometry.crs import metres_per_unit
-from countgeo_pipeline.geometry.shapes import repaired
-from countgeo_pipeline.imagery.scene import Scene
+from countgeo_pipeline.geometry.shapes import inset_shapes, repaired
+from countgeo_pipeline.output.reader import Output, SceneRow
 
 _MARGIN = 1.12
 _NARROWEST_PX, _WIDEST_PX = 64, 800
@@ -34,7 +34,7 @@ class Chip:
     is_whole: bool
 
 
-def cut_chip(results: Results, imagery: Imagery, doubt: Doubt) -> Chip:
+def cut_chip(results: Results, finder: SceneFinder, doubt: Doubt) -> Chip:
     values = results.row(doubt.row)
     [field] = repaired(shapely.force_2d(results.counts.shapes[[doubt.row]]))
     inputs = _inputs_of(results, values)
@@ -42,7 +42,7 @@ def cut_chip(results: Results, imagery: Imagery, doubt: Doubt) -> Chip:
         return Chip(doubt, values, None, "", "", "", True)
     nearest = min(inputs, key=lambda item: field.distance(item.footprint))
 
-    aspect, working_px = _units(results, nearest, imagery.open(nearest), field)
+    aspect, working_px = _units(results.output, nearest, field)
     low, high = np.reshape(field.bounds, (2, 2))
     whole = _MARGIN * ((high - low) * aspect).max()
     half = np.clip(whole / working_px, _NARROWEST_PX, _WIDEST_PX) * working_px / aspect / 2
@@ -59,42 +59,35 @@ def cut_chip(results: Results, imagery: Imagery, doubt: Doubt) -> Chip:
     )
 
     under = [item for item in inputs if view.outline.intersects(item.footprint)]
-    scenes = [scene for scene in map(imagery.open, under) if scene]
+    scenes = [scene for scene in map(finder.open, under) if scene]
     picture = None
     try:
         if scenes and len(scenes) == len(under):  # With one gone, another would show through.
             picture = view.photograph(scenes)
     except SceneError as error:
-        imagery.lost[error.scene] = error.cause
+        finder.lost[error.scene] = error.cause
     xy = results.points_in(view.outline, doubt.row, _MAX_POINTS)
-    if inset_m := results.option("inset"):  # The file keeps each field as it was drawn.
-        in_metres = shapely.transform(field, aspect.__mul__).buffer(-inset_m, join_style="mitre")
-        field = shapely.transform(in_metres, aspect.__rtruediv__)
+    if inset_m := results.output.settings.inset:  # The file keeps each field as it was drawn.
+        field = inset_shapes(np.array([field]), aspect, inset_m)[0]
     inside = shapely.intersects_xy(field, xy)
     marks = view.rings(field), view.dots(xy[inside]), view.dots(xy[~inside])
     return Chip(doubt, values, picture, *marks, is_whole)
 
 
-def _inputs_of(results: Results, values: dict[str, Any]) -> list[Input]:
-    """The scenes that a row was counted on, in painting order."""
-    done = [item for item in results.inputs if item.footprint and not item.error]
+def _inputs_of(results: Results, values: dict[str, Any]) -> list[SceneRow]:
+    """The scenes that a row was counted on, from the bottom one to the top one."""
+    done = [item for item in results.output.scenes if item.footprint and not item.error]
     if "scene" in (results.name_column, results.group_column):
         return [item for item in done if item.name == values["scene"]]
     if results.group_column:
-        grouping = results.output.grouping
-        return [item for item in done if grouping.find_name(item.name) == values["group"]]
+        return [item for item in done if item.group == values["group"]]
     return done
 
 
-def _units(
-    results: Results, item: Input, scene: Scene | None, field: shapely.Geometry
-) -> tuple[Floats, float]:
-    """The lengths of a unit of x and of y, and of a working pixel: in metres, else in pixels."""
-    size, _, unit = results.settings.get("working_resolution", "").partition(" ")
-    pixel_m = item.resolution_m or 1
-    working_px = float(size) / (pixel_m if unit == "m" else 1) if size else 1
-    if results.crs:
-        lengths = metres_per_unit(results.crs, *field.centroid.coords[0])
-        return np.array(lengths), working_px * pixel_m
-    # With a world file and no CRS, a unit is not a pixel.
-    return np.ones(2) / (abs(scene.transform.determinant) ** 0.5 if scene else 1), working_px
+def _units(output: Output, scene: SceneRow, field: shapely.Geometry) -> tuple[Floats, float]:
+    """The lengths of a unit of x and of y, and of a working pixel: in metres, given a CRS."""
+    centre = shapely.get_coordinates(field.centroid)
+    lengths = np.array(metres_per_unit(output.crs, *centre[0]) if output.crs else (1.0, 1.0))
+    grid = output.grids.get(scene.group or "")
+    pixels = grid.from_map(centre + np.diag(1 / lengths), output.crs) if grid else np.eye(2)
+    return lengths, float(np.sqrt(2) / np.hypot(*(pixels[0] - pixels[1])))

@@ -54,9 +54,9 @@ def illustrate(
     radius: Length,
 ) -> Example:
     prediction, tiling = predictions[at], counter.tiling
-    scene, network = prediction.truth.scene, counter.predictor.network
+    scene, blend = prediction.truth.scene, counter.blend
     grid = Grid.of(scene, tiling.scale)
-    marks = _marks(predictions, at, radius) if network.pet else {"label": prediction.truth.dots}
+    marks = _marks(predictions, at, radius) if blend.pet else {"label": prediction.truth.dots}
 
     region = prediction.truth.region
     corners = grid.from_scene(shapely.get_coordinates(region), scene)
@@ -73,7 +73,7 @@ def illustrate(
 
     blocks = box.snapped(tiling.block_px)
     window = read_mosaic([scene], grid, blocks.grown(tiling.halo_px))
-    [seen] = counter.predictor([window.pixels], [window.valid])
+    [seen] = counter.predict([window])
     valid = window.valid[box.within(window.box)]
 
     def in_view(values: Floats) -> Floats:
@@ -82,7 +82,7 @@ def illustrate(
         return np.where(valid, pixels, np.nan)
 
     activation = split = None
-    if network.gsp:
+    if blend.gsp:
         cells = in_view(seen.cells)
         # Empty ground stays dark, where scaling to its own peak would make noise look like objects.
         activation = heat_map(cells / np.nanmax(cells, initial=0.05), "inferno")
@@ -107,9 +107,9 @@ def _marks(predictions: Sequence[SamplePrediction], at: int, radius: Length) -> 
     prediction = predictions[at]
     scene = prediction.truth.scene
     if prediction.truth.total is not None:
-        return {"point": prediction.points}
+        return {"point": prediction.points.xy}
     together = [r for r in predictions if r.truth.scene.name == scene.name]
-    found, true = [r.points for r in together], [r.truth.dots for r in together]
+    found, true = [r.points.xy for r in together], [r.truth.dots for r in together]
     unit = np.array(scene.pixel_m if radius.in_metres else 1.0)
     pairs = match_points(np.vstack(found) * unit, np.vstack(true) * unit, radius.size)
     before = next(place for place, r in enumerate(together) if r is prediction)
@@ -118,7 +118,7 @@ def _marks(predictions: Sequence[SamplePrediction], at: int, radius: Length) -> 
         for each, matched in zip((found, true), pairs, strict=True)
     )
     return {
-        "hit": prediction.points[is_hit],
-        "false": prediction.points[~is_hit],
+        "hit": prediction.points.xy[is_hit],
+        "false": prediction.points.xy[~is_hit],
         "missed": prediction.truth.dots[~is_found],
     }

@@ -102,7 +102,7 @@ def _map(results: Results) -> dict[str, Any]:
         ids = results.counts.attributes["field_id"].combine_chunks()
         shape_of = ids.dictionary_encode(null_encoding="encode").indices.to_numpy()
         shapes = shapes[np.unique(shape_of, return_index=True)[1]]
-    footprints = np.array([item.footprint for item in results.inputs], dtype=object)
+    footprints = results.output.footprints
     if not results.has_fields:
         footprints = footprints[:0]
         if not results.crs:

@@ -4,51 +4,45 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from countgeo.reporting.results import Input, Results
 from countgeo_pipeline.errors import SceneError
 from countgeo_pipeline.imagery.remote import display_name, is_remote
-from countgeo_pipeline.imagery.scene import Scene, SceneOptions, open_scene
+from countgeo_pipeline.imagery.scene import Scene, open_scene
+from countgeo_pipeline.output.reader import Output, SceneRow
 
 
-class Imagery:
-    def __init__(self, results: Results, folder: Path, offered: Sequence[str]) -> None:
-        """`folder` is the GeoPackage's. `offered` are images that the user says the scenes are."""
-        self._results, self._folder = results, folder
-        self._moved = _paired([item.name for item in results.inputs], offered)
-        self._options = SceneOptions(
-            results.option("bands"),
-            results.option("value_range"),
-            results.option("resolution"),
-            results.settings.get("scene_crs") or None,
-        )
+class SceneFinder:
+    def __init__(self, output: Output, folder: Path, offered: Sequence[str]) -> None:
+        """`folder` is the GeoPackage's. `offered` are the images that the user gave as --scenes."""
+        self._output, self._folder = output, folder
+        self._moved = _paired([scene.name for scene in output.scenes], offered)
         self._opened: dict[str, Scene] = {}
         self.lost: dict[str, str] = {}
         """Why each scene that was wanted cannot be shown."""
 
-    def open(self, item: Input) -> Scene | None:
-        if item.name not in self._opened and item.name not in self.lost:
+    def open(self, row: SceneRow) -> Scene | None:
+        if row.name not in self._opened and row.name not in self.lost:
             try:
-                self._opened[item.name] = self._find(item)
+                self._opened[row.name] = self._find(row)
             except SceneError as error:
-                self.lost[item.name] = error.cause
-        return self._opened.get(item.name)
+                self.lost[row.name] = error.cause
+        return self._opened.get(row.name)
 
-    def _find(self, item: Input) -> Scene:
-        relative, absolute = item.relative_path or "", item.absolute_path or ""
-        if item.name in self._moved:
-            places = [self._moved[item.name]]
+    def _find(self, row: SceneRow) -> Scene:
+        _, relative, absolute = row.path
+        if row.name in self._moved:
+            places = [self._moved[row.name]]
         elif is_remote(absolute):
             places = [absolute]
         else:
             places = list(filter(os.path.isfile, [str(self._folder / relative), absolute]))
         cause = "has moved, or is gone."
         for place in places:
-            scene = open_scene(place, self._options)
-            footprint = scene.footprint(self._results.crs)
-            if footprint.hausdorff_distance(item.footprint) < footprint.length * 1e-5:
+            scene = open_scene(place, self._output.settings)
+            footprint = scene.footprint(self._output.crs)
+            if footprint.hausdorff_distance(row.footprint) < footprint.length * 1e-5:
                 return scene
-            cause = "now covers other ground, so it is not the image that was counted."
-        raise SceneError(item.name, cause)
+            cause = "now covers another area, so it is not the image that was counted."
+        raise SceneError(row.name, cause)
 
 
 def _paired(names: list[str], offered: Sequence[str]) -> dict[str, str]:

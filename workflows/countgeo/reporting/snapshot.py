@@ -7,13 +7,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from countgeo.errors import InputError
-from countgeo_pipeline.output.extending import check_closed
+from countgeo_pipeline.output.geopackage import is_being_edited
 
 
 @contextmanager
 def as_saved(path: Path) -> Iterator[Path]:
     """The file itself or, while it is open, a copy that holds the edits saved so far."""
-    if not _is_open(path):
+    if not (path.is_file() and is_being_edited(path)):
         yield path
         return
     with TemporaryDirectory(prefix="countgeo-") as folder:
@@ -32,12 +32,3 @@ def as_saved(path: Path) -> Iterator[Path]:
                 f"({error}). Close it there first."
             ) from None
         yield copy
-
-
-def _is_open(path: Path) -> bool:
-    try:
-        if path.is_file():
-            check_closed(path)
-    except InputError:
-        return True
-    return False

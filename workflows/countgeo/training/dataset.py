@@ -3,7 +3,6 @@
 import hashlib
 import logging
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from countgeo.errors import InputError
 from countgeo.inputs.compatibility import check_resolution, working_scale
@@ -11,7 +10,6 @@ from countgeo.inputs.options import Inputs, PathLike
 from countgeo.training.adapt import check_consistent, choose_scale
 from countgeo.training.recipe import Training
 from countgeo_models.card import Imagery
-from countgeo_pipeline.fields.fields import read_regions
 from countgeo_pipeline.imagery.grid import Scale
 from countgeo_pipeline.imagery.sources import Sources
 from countgeo_pipeline.labels.area import LabelledArea
@@ -98,17 +96,14 @@ def open_labelled_sets(
         return training, None
     if val_labels:
         inputs = replace(inputs, count_column=None)
-    if inputs.regions and not _has_regions(inputs, inputs.regions, val):
+    if inputs.regions and not _has_regions(inputs, val):
         inputs = replace(inputs, regions=None)
     return training, inputs.open_labelled(val, val_labels or labels)
 
 
-def _has_regions(inputs: Inputs, path: PathLike, images: Sources) -> bool:
-    regions, (scenes, _) = (
-        read_regions(Path(path), inputs.fields_crs),
-        inputs.open_scenes(images),
-    )
-    return any(len(regions.near(scene.footprint(scene.crs), scene.crs)[0]) for scene in scenes)
+def _has_regions(inputs: Inputs, images: Sources) -> bool:
+    regions, (scenes, _) = inputs.open_regions(), inputs.open_scenes(images)
+    return any(regions and len(regions.near(s.footprint(s.crs), s.crs)[0]) for s in scenes)
 
 
 def _apart(training: list[LabelledArea], validation: list[LabelledArea]) -> list[LabelledArea]:

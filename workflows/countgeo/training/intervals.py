@@ -38,7 +38,7 @@ def read_samples(counter: Counter, labelled: Sequence[LabelledArea]) -> Iterator
         predictions = predict_samples(counter, [item for family in families for item in family])
         for family in families:
             whole, *parts = (next(predictions) for _ in family)
-            yield Sample(whole, [part for part in parts if part.is_seen])
+            yield Sample(whole, [part for part in parts if part.is_covered])
 
 
 def fit_margins(

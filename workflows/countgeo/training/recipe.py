@@ -68,39 +68,47 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
         return Architecture(self.trunk, self.gsp if gsp else None, self.pet if pet else None)
 
 
-class _Variant(Struct):
-    """Puts `reduced` in the message of a fault that shows only there."""
+class RecipeVariants(Struct, frozen=True):
+    """A recipe as it applies to each kind of dataset."""
 
+    usual: Recipe
     reduced: Recipe
+    """For images that are much reduced: with the file's `reduced` tables applied too."""
+    reduced_for_counts: Recipe
+    """The same for counts as labels. A step takes whole fields, so it keeps the compact trunk."""
 
 
-def load_recipe(
-    name: str | Path, reduced: bool = False, counts_only: bool = False, **training: object
-) -> Recipe:
+def load_recipe(name: str | Path, **training: object) -> RecipeVariants:
     """A built-in recipe, or a TOML file, which may change only some settings of a `base` recipe.
 
-    With `reduced`, the tables under that name apply too. A base's are meant for its own trunk, so
-    a file that sets a trunk inherits none. Those of `training` that are not None come last.
+    Each value in `training` that is not None overrides the setting of its name.
     """
-    lineage = _lineage(name)
-    if counts_only:  # Each step takes whole fields, for which `fast`'s larger trunk is too slow.
-        lineage.insert(1, _read(_find("compact", BUILT_IN)))
-    plain: Table = {}
-    further: Table = {}
+    fast, *rest = _lineage(name)
+    compact = _read(_find("compact", BUILT_IN))
+    overrides = {"training": {key: value for key, value in training.items() if value is not None}}
     try:
-        for table in lineage:
-            own = msgspec.convert(table.pop("reduced", {}), Table)
-            plain = _merged(plain, table)
-            further = _merged(plain if "trunk" in table | own else _merged(further, table), own)
-        usual = msgspec.convert(plain, Recipe)
-        variant = msgspec.convert({"reduced": further}, _Variant).reduced
-        recipe = variant if reduced else usual
-        changed = msgspec.to_builtins(recipe.training) | {
-            k: v for k, v in training.items() if v is not None
-        }
-        return msgspec.structs.replace(recipe, training=msgspec.convert(changed, Training))
+        usual, reduced = _combined([fast, *rest, overrides])
+        for_counts = _combined([fast, compact, *rest, overrides])[1]
+        msgspec.convert(usual, Recipe)  # First, so that its faults are named as in the file.
+        tables = {"usual": usual, "reduced": reduced, "reduced_for_counts": for_counts}
+        return msgspec.convert(tables, RecipeVariants)
     except msgspec.ValidationError as error:
         raise InputError(f"The recipe {name} is not valid: {error}.") from None
+
+
+def _combined(files: list[Table]) -> tuple[Table, Table]:
+    """Apply each file over the last -> the usual settings, and those for reduced images.
+
+    A base's `reduced` tables are meant for its own trunk, so a file that sets a trunk drops them.
+    """
+    usual: Table = {}
+    reduced: Table = {}
+    for file in files:
+        common = {key: value for key, value in file.items() if key != "reduced"}
+        own = msgspec.convert(file.get("reduced", {}), Table)
+        usual = _merged(usual, common)
+        reduced = _merged(usual if "trunk" in common | own else _merged(reduced, common), own)
+    return usual, reduced
 
 
 def _merged(base: Table, changes: Table) -> Table:

@@ -7,7 +7,7 @@ import numpy as np
 import shapely
 
 from countgeo.counting.counter import Counter
-from countgeo.counting.scoring import predict_samples
+from countgeo.counting.scoring import count_window
 from countgeo.training.dataset import Dataset
 from countgeo_pipeline.labels.area import LabelledArea
 
@@ -35,8 +35,8 @@ def with_inferred_labels(
     widened = []
     for item, ring in zip(data.training, rings, strict=True):
         if ring.region.area >= 1:
-            (found,) = predict_samples(counter, [ring])
-            dots = np.vstack([item.dots, found.points])
+            found = count_window(counter, ring.scene, ring.region)
+            dots = np.vstack([item.dots, found.points.xy])
             item = replace(item, region=item.region | ring.region, dots=dots)
         widened.append(item)
     return widened

@@ -9,13 +9,11 @@ import msgspec
 import numpy as np
 import torch
 
-from countgeo.counting.counter import Counter, tiling_for
-from countgeo.counting.scoring import Accuracy, SamplePrediction, blend_for, only_covered, score
+from countgeo.counting.counter import Counter, blend_for
+from countgeo.counting.scoring import Accuracy, SamplePrediction, only_covered, score
 from countgeo.inputs.units import Length
 from countgeo.training.intervals import fit_margins, read_samples
 from countgeo_models.card import Calibration
-from countgeo_models.inference.devices import choose_precision
-from countgeo_models.inference.predictor import Predictor
 from countgeo_models.model_file import Model
 from countgeo_pipeline.imagery.grid import Scale
 from countgeo_pipeline.labels.area import LabelledArea
@@ -64,7 +62,7 @@ class Validator:
         calibration = settle(predictions)
         _warn(predictions, heads[0])
         if len(predictions) >= LEAST_SAMPLES:
-            seen = [sample for sample in samples if sample.whole.is_seen]
+            seen = [sample for sample in samples if sample.whole.is_covered]
             margin, gsp_margin = fit_margins(seen, settle, *heads)
             calibration = msgspec.structs.replace(calibration, margin=margin, gsp_margin=gsp_margin)
         predictions = [
@@ -116,11 +114,7 @@ class Validator:
         return self.radius.size / (pixel_m or 1) / self.scale.pixels_of(scene)[0]
 
     def counter(self, model: Model, calibration: Calibration) -> Counter:
-        """Counts at the precision that inference will use."""
-        card = msgspec.structs.replace(model.card, calibration=calibration)
-        precision = choose_precision("auto", self.device)
-        predictor = Predictor(Model(card, model.network), self.device, precision)
-        return Counter(predictor, tiling_for(model.network, self.scale))
+        return Counter(model, self.scale, self.device, calibration=calibration)
 
 
 def _warn(predictions: list[SamplePrediction], gsp: bool) -> None:
@@ -159,9 +153,9 @@ def _threshold(predictions: list[SamplePrediction], true: float, prior: float) -
 
     F is nearly flat around there, and its own peak wanders with the noise of a small sample.
     """
-    scores = np.sort(np.concatenate([[1, _LOWEST_THRESHOLD], *(r.scores for r in predictions)]))[
-        ::-1
-    ]
+    scores = np.sort(
+        np.concatenate([[1, _LOWEST_THRESHOLD], *(r.points.scores for r in predictions)])
+    )[::-1]
     kept = min(round(_trusted(true, int((scores[1:] >= prior).sum()))), len(scores) - 2)
     highest, lowest = scores[kept : kept + 2]
     margin = (highest - lowest) / 10

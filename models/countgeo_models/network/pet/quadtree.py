@@ -1,6 +1,7 @@
 """The PET head: encode, decide which regions to split, and decode each with its own queries."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 
 import torch
 from torch import Tensor, nn
@@ -38,6 +39,15 @@ class Queries:
     """(n, 2) where it puts its object"""
     logit: Tensor
     """(n,)"""
+
+    @classmethod
+    def none(cls, device: torch.device) -> "Queries":
+        logit, xy = torch.empty(0, device=device), torch.empty(0, 2, device=device)
+        return cls(logit.long(), xy, xy, logit)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Queries"]) -> "Queries":
+        return cls(*(torch.cat([getattr(p, f.name) for p in parts]) for f in fields(cls)))
 
     def __getitem__(self, index: Tensor) -> "Queries":
         return Queries(self.image[index], self.anchor[index], self.point[index], self.logit[index])
@@ -109,12 +119,12 @@ class PetHead(nn.Module):
             content = self.embed_fine(as_windows(encoding.fine, (rows, cols))[dense].to(above))
             content = content + _upsample(above, dims=(1, 2))
             levels.append(self._decode_level(self.dense, content, encoding.memory, dense))
-        return Queries(*(torch.cat(parts) for parts in zip(*levels, strict=True)))
+        return Queries.concatenate(levels)
 
     def _decode_level(
         self, level: Level, content: Tensor, memory: Tensor, windows: tuple[Tensor, ...]
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The fields of `Queries`, for the windows that (image, down, across) list."""
+    ) -> Queries:
+        """Decode one level's queries in the `windows`, given by image, row and column."""
         x = as_sequences(content)
         memory = as_sequences(as_windows(memory, level.memory_window)[windows])
         for layer in self.decoder:
@@ -126,7 +136,7 @@ class PetHead(nn.Module):
         corner = torch.stack([across * cols, down * rows], dim=1) * level.stride_px
         anchor = (corner[:, None] + level.centres.float()).flatten(0, 1)
         point = anchor + predicted[:, 1:].tanh() * self.size.reach_px
-        return image.repeat_interleave(rows * cols), anchor, point, predicted[:, 0]
+        return Queries(image.repeat_interleave(rows * cols), anchor, point, predicted[:, 0])
 
 
 def _upsample(values: Tensor, dims: tuple[int, int]) -> Tensor:

@@ -1,0 +1,60 @@
+"""The fields on one tile, and what each holds. `infer` and `recount` both count through this."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+
+from countgeo_pipeline.arrays import Floats, Ints, Shapes
+from countgeo_pipeline.geometry.box import Box
+from countgeo_pipeline.geometry.index import ShapeIndex
+from countgeo_pipeline.geometry.shapes import transform_shapes
+from countgeo_pipeline.geometry.zonal import NUDGE_PX, points_in
+from countgeo_pipeline.imagery.grid import Grid
+from countgeo_pipeline.tiling.count_map import CountMap
+
+NO_FIELD = -1
+_MAX_VERTICES = 256
+"""A field with more is clipped to the tile, so that it is cheap to send to a worker."""
+
+
+@dataclass(frozen=True)
+class TileFields:
+    rows: Ints
+    """The fields' rows in their file, ascending."""
+    shapes: Shapes
+    """In the grid's pixels, and perhaps clipped."""
+    areas_px: Floats
+    """Their areas before clipping."""
+
+    @classmethod
+    def touching(cls, fields: ShapeIndex, grid: Grid, box: Box) -> "TileFields":
+        [outline] = transform_shapes(grid.transform, np.array([box.outline]))
+        rows, on_map = fields.near(outline, grid.crs)
+        shapes = transform_shapes(~grid.transform, on_map)
+        areas_px = shapely.area(shapes)
+        detailed = shapely.get_num_coordinates(shapes) > _MAX_VERTICES
+        shapes[detailed] = shapely.intersection(shapes[detailed], box.grown(1).outline)
+        return cls(rows, shapes, areas_px)
+
+    def sums(self, count_map: CountMap) -> Floats:
+        return count_map.sums(self.shapes, self.areas_px)
+
+    def holding(self, pixels: Floats) -> Ints:
+        """(2, n) sorted pairs of indexes: a position on the grid, and a shape that contains it."""
+        return points_in(self.shapes, pixels + NUDGE_PX)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Serialise all the shapes in one call, which is faster than pickling each."""
+        return vars(self) | {"shapes": shapely.to_wkb(self.shapes)}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state, shapes=shapely.from_wkb(state["shapes"]))
+
+
+def first_field_rows(point_count: int, hits: Ints, rows: Ints) -> Ints:
+    """For each point, the first of `rows` that holds it, or NO_FIELD. `hits` is from `holding`."""
+    first = np.full(point_count, NO_FIELD, np.int32)
+    held, at = np.unique(hits[0], return_index=True)
+    first[held] = rows[hits[1, at]]
+    return first
