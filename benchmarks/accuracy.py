@@ -1,4 +1,4 @@
-"""Train on each data set for its time, and score the model on ground that it has not seen."""
+"""Train on each data set for its time, and score the model on images that it has not seen."""
 
 import json
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""A synthetic scene in COWC's layout: sparse drawn cars and look-alikes on real ground."""
+"""A synthetic scene in COWC's layout: sparse drawn cars and look-alikes on real imagery."""
 
 import math
 from pathlib import Path
@@ -22,8 +22,8 @@ _SLOT_PX = (24, 56)
 def build_cowc(data: Path, folder: Path, seed: int, side_px: int = 18_000) -> Path:
     """Write `folder/City/scene.png` and its two annotation images, unless they are there.
 
-    Seed 0 takes its ground from the training images of trees and wheat, and any other from their
-    validation images. So a second scene shares no ground with the first.
+    Seed 0 takes its background from the training images of trees and wheat, and any other from
+    their validation images. So a second scene shares no pixels with the first.
     """
     path = folder / "City" / "scene.png"
     if path.exists():

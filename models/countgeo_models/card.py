@@ -9,13 +9,13 @@ from countgeo_models.network.architecture import Architecture
 Positive = Annotated[float, Meta(gt=0, lt=1e30)]
 Factor = Annotated[float, Meta(ge=0, lt=1e30)]
 MarginFactors = tuple[Factor, Factor, Factor, Factor]
-"""Of half a 90% interval, squared: by area, by count, by outline, and by the count squared."""
+"""The factors of area, count, outline and count squared in a 90% interval's squared half-width."""
 AppearanceFactors = tuple[
     Annotated[tuple[float, ...], Meta(min_length=6, max_length=6)],
     Annotated[tuple[float, ...], Meta(min_length=36, max_length=36)],
     Annotated[tuple[float, ...], Meta(min_length=4, max_length=4)],
 ]
-"""Six figures of colour and contrast: their mean, inverse covariance, and limits of distance."""
+"""The mean and inverse covariance of six colour and contrast features, and limits on distance."""
 Share = Annotated[float, Meta(ge=0, le=1)]
 
 
@@ -35,8 +35,9 @@ class Imagery(Struct, frozen=True):
     """The working resolution: in metres or, where those were unknown, in the images' pixels."""
     in_metres: bool
     usual_look: AppearanceFactors | None = None
+    """The range of colour and contrast in training. Fields outside it are flagged."""
     takes_rgb: bool = False
-    """Whether it also learned without its bands beyond the third, with green in their place."""
+    """Whether it can count RGB too: it also learned with green in place of its other bands."""
 
     def __post_init__(self) -> None:
         if len(self.mean) != len(self.spread):
@@ -48,7 +49,7 @@ class Imagery(Struct, frozen=True):
 
 
 class Calibration(Struct, frozen=True):
-    """Set on validation ground."""
+    """The settings that are fitted to the validation set, after training."""
 
     threshold: Share = 0.5
     """The lowest score of a point that is reported."""
@@ -59,11 +60,11 @@ class Calibration(Struct, frozen=True):
     radius_px: Positive = 8.0
     """How near, in working pixels, a point had to be to a dot to match it."""
     apart_px: Annotated[float, Meta(ge=0, le=64)] = 0.0
-    """Two points of sparse queries that are closer than this are one object."""
+    """Of two points from sparse queries that are closer than this, the weaker is dropped."""
     margin: MarginFactors | None = None
-    """Of `count`. None after too little validation."""
+    """Gives the interval around `count`. None where there was too little validation."""
     gsp_margin: MarginFactors | None = None
-    """Of `gsp_count`, which is `count` where points are not asked for."""
+    """Gives the interval when points are not asked for, so that `count` is `gsp_count`."""
 
 
 class Card(Struct, frozen=True):

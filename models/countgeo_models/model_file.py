@@ -48,7 +48,7 @@ class Model:
             )
         try:
             card = msgspec.json.decode(metadata["card"], type=Card)
-            if card.architecture.least_weights > len(data):  # Building it could exhaust memory.
+            if card.architecture.min_weight_count > len(data):  # Building it could exhaust memory.
                 raise ValueError("it has far fewer weights than its card describes")
             network = Network(card.architecture, card.imagery.mean, card.imagery.spread)
             network.load_state_dict(weights)

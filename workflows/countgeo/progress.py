@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 Report = Callable[[float, str], None]
-"""Takes the share that is done, and a remark."""
+"""Called with the fraction of the work that is done, and a remark to show."""
 
 _LINE_EVERY_S = 30
 

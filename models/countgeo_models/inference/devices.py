@@ -23,7 +23,7 @@ def choose_device(name: str) -> torch.device:
 
 
 def choose_precision(name: str, device: torch.device) -> str:
-    """For `auto`, half precision where the hardware computes in it. Emulated, it is slower."""
+    """Resolve `auto` to half precision where the hardware supports it, and else to fp32."""
     if name in DTYPES:
         return name
     if name != "auto":
@@ -34,7 +34,7 @@ def choose_precision(name: str, device: torch.device) -> str:
 
 
 def computes_bf16(device: torch.device) -> bool:
-    """In hardware. torch would emulate it anywhere."""
+    """Whether the hardware has bf16 instructions. Elsewhere torch emulates them, slowly."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     has = torch.cpu.get_capabilities()

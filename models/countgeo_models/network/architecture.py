@@ -30,10 +30,10 @@ class TrunkSize(Struct, frozen=True, forbid_unknown_fields=True):
     fine_depth: Depth = 1
     """Blocks at stride 4, after the stem (`compact` only)."""
     stem_width: Annotated[int, Meta(ge=0, le=4096)] = 0
-    """Channels at stride 2, which sees finer texture. With 0 it is skipped (`compact` only)."""
+    """Channels of a layer at stride 2, for fine texture. 0 leaves it out (`compact` only)."""
     context_width: Width = 64
     context_depth: Depth = 0
-    """Channels and blocks at stride 16, which sees further (`compact` only)."""
+    """Channels and blocks at stride 16, for a wider view (`compact` only)."""
     pyramid: bool = True
     """False takes a torchvision network's last features as they are, as GSP's paper does."""
 
@@ -58,7 +58,7 @@ class PetSize(Struct, frozen=True, forbid_unknown_fields=True):
     encoder_windows: Annotated[tuple[Window, ...], Meta(max_length=64)] = ((8, 8), (4, 4))
     """One encoder layer for each, from large to small."""
     region: Window = (4, 4)
-    """What the splitter judges as one, and the window in which sparse queries are decoded."""
+    """The tokens that are split or left whole together. Also the window of the sparse decoder."""
     decoder_layers: Depth = 1
     reach_px: Annotated[int, Meta(ge=4, le=512)] = 16
     """The largest offset of a point from its query, along each axis."""
@@ -74,7 +74,7 @@ class PetSize(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def block_px(self) -> int:
-        """The smallest square that every window divides, and so the unit of exact tiling."""
+        """The side of the smallest square that every attention window divides exactly."""
         windows = (*self.encoder_windows, self.region)
         return CELL_PX * math.lcm(*(side for window in windows for side in window))
 
@@ -93,8 +93,8 @@ class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
             raise ModelError("PET needs a trunk with a pyramid")
 
     @property
-    def least_weights(self) -> int:
-        """A lower bound on the network's size, known without building it."""
+    def min_weight_count(self) -> int:
+        """A lower bound on the number of weights, known without building it."""
         trunk, pet = self.trunk, self.pet
         blocks = trunk.depth * trunk.width**2 + trunk.fine_depth * trunk.fine_width**2
         blocks += max(trunk.context_depth - 1, 0) * trunk.context_width**2

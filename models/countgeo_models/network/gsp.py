@@ -13,14 +13,14 @@ from torch.nn import functional as F
 from countgeo_models.network.architecture import CELL_PX, GspSize
 
 _EMPTY_LOGIT = -4.0
-"""An untrained head sees nearly empty ground, as most ground is."""
+"""An untrained head predicts almost no objects, since most cells hold none."""
 
 
 class GspHead(nn.Module):
     def __init__(self, size: GspSize, width: int) -> None:
         super().__init__()
         self.signed = size.signed
-        # A bias outside the softplus would add a count to every cell of empty ground.
+        # A bias outside the softplus would add a count to every empty cell.
         self.linear = nn.Linear(width, 1, bias=not size.signed)
         if size.signed:
             nn.init.zeros_(self.linear.weight)
@@ -58,14 +58,14 @@ def window_loss(counts: Tensor, dots: Tensor, windows_px: Sequence[int], signed:
 
 
 def total_loss(counts: Tensor, totals: Tensor, signed: bool) -> Tensor:
-    """The error of each patch's sum, where one number is all that is known of it."""
+    """The error of each patch's sum, for labels that are counts with no positions."""
     return _error(counts.sum((1, 2)), totals, signed).mean()
 
 
 def _error(predicted: Tensor, true: Tensor, signed: bool) -> Tensor:
-    """The Poisson deviance, or for a signed head, which has none, the absolute error.
+    """The Poisson deviance, or the absolute error for a head whose counts can be negative.
 
-    The deviance is least at the mean count. An absolute error settles on the median, which in a
+    The deviance is least at the mean count. An absolute error is least at the median, which in a
     small window is zero.
     """
     if signed:

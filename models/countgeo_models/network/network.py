@@ -36,7 +36,7 @@ class Network(nn.Module):
 
     @property
     def block_px(self) -> int:
-        """Tiles whose corners and sides are multiples of this give the whole image's result."""
+        """Tiles give the same result as one whole pass if their edges are multiples of this."""
         return math.lcm(self.pet.size.block_px if self.pet else 32, self.trunk.stride_px)
 
     @property

@@ -27,7 +27,7 @@ def _fetched(name: str) -> str:
 
     try:
         return hf_hub_download(name, "model.safetensors")
-    except Exception as error:  # Nor do those of the Hub's client and of its HTTP library.
+    except Exception as error:  # The Hub's client and its HTTP library raise unrelated types.
         raise ModelError(
             f"Cannot download the pretrained weights {name}: {error}\n"
             f"With no connection, copy https://huggingface.co/{name}/resolve/main/"

@@ -97,7 +97,7 @@ class CompactTrunk(Trunk):
 
 
 class PlainTrunk(Trunk):
-    """A torchvision network as far as stride 16. A feature stands for the four cells under it."""
+    """A torchvision network as far as stride 16. Each feature is repeated for 2 x 2 cells."""
 
     def __init__(self, size: TrunkSize, bands: int, weights: dict[str, Tensor] | None) -> None:
         super().__init__()
@@ -122,9 +122,7 @@ class PyramidTrunk(PlainTrunk):
         self.lateral_16 = nn.Conv2d(self.width, size.width, 1)
         self.merge = Block(size.width, size.width)
         self.width = size.width
-        self.radius_px += (
-            16  # `merge` sees one cell further, which can be in the next of stride 16.
-        )
+        self.radius_px += 16  # `merge` sees one more cell, which can lie under the next feature.
 
     def forward(self, pixels: Tensor) -> Features:
         at_4 = self.stages[0](pixels)
@@ -184,7 +182,7 @@ def _set_bands(conv: nn.Conv2d, bands: int) -> None:
 
 
 def _radius_px(stages: Iterable[nn.Module]) -> int:
-    """Add up the padding along the main path: each padded step looks that far outside its cell."""
+    """How far the output sees outside its cell: the sum of each layer's padding, in pixels."""
     radius, stride = 0, 1
     for stage in stages:
         for name, layer in stage.named_modules():

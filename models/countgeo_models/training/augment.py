@@ -17,13 +17,13 @@ class Batch:
     valid: Tensor
     """(batch, side, side)"""
     known: Tensor
-    """(batch, side / 8, side / 8): the part of each cell where the labels are complete"""
+    """(batch, side / 8, side / 8): the fraction of each cell in which every object is labelled"""
     dots: list[Tensor]
     """(n, 2) for each patch"""
     totals: Tensor | None
     """(batch,), in place of dots, where counts are the only labels"""
     generator: torch.Generator | None = None
-    """The source of whatever else is random in this batch's loss."""
+    """The random generator for this batch's loss."""
 
     def to(self, device: torch.device) -> "Batch":
         def sent(tensor: Tensor) -> Tensor:
@@ -36,12 +36,12 @@ class Batch:
 
 @dataclass(frozen=True)
 class Augmenter:
-    """Works on the CPU. Each batch has its own generator, so threads cannot change its draws."""
+    """Augments one batch on the CPU, with its own generator, so that threads stay repeatable."""
 
     generator: torch.Generator
     mean: Tensor
     spread: Tensor
-    """Of each band: (bands, 1, 1)."""
+    """Each band's mean and standard deviation: (bands, 1, 1)."""
     turn: bool
     scale_jitter: float
     colour_jitter: float
@@ -77,7 +77,7 @@ class Augmenter:
             if self._uniform(1) < self.shade_share:
                 self._shade(pixels[index])
             if self._uniform(1) < self.rgb_share:
-                pixels[index, 3:] = pixels[index, 1:2]  # As an RGB scene will be read.
+                pixels[index, 3:] = pixels[index, 1:2]  # Green stands in, as for an RGB scene.
             if totals is None and self._uniform(1) < self.blank_share:
                 shown &= ~self._blank(pixels[index], valid[index])
             col, row = xy.long().unbind(1)
@@ -89,7 +89,7 @@ class Augmenter:
         return torch.rand(count, generator=self.generator)
 
     def _views(self, count: int) -> tuple[Tensor, Tensor]:
-        """(count, 2, 2) maps from patch to crop, and the half of them that keep whole pixels."""
+        """Random (count, 2, 2) maps from patch to crop, and which of them need no interpolation."""
         free = self._uniform(count) < 0.5
         angle = self._uniform(count) * 4 * self.turn
         angle = torch.where(free, angle, angle.floor()) * math.pi / 2
@@ -99,7 +99,7 @@ class Augmenter:
         return torch.stack([cos * mirror, -sin, sin * mirror, cos], 1).view(count, 2, 2), ~free
 
     def _recolour(self, pixels: Tensor) -> Tensor:
-        """Change contrast and brightness, and to a lesser degree each band's own."""
+        """Vary the contrast and brightness of all bands together, and of each band a little."""
         count, bands = pixels.shape[:2]
         shared = torch.randn(2, count, 1, 1, 1, generator=self.generator)
         own = torch.randn(2, count, bands, 1, 1, generator=self.generator)
@@ -116,9 +116,9 @@ class Augmenter:
         pixels.copy_(torch.where(shaded, torch.lerp(black, pixels, light), pixels))
 
     def _blank(self, pixels: Tensor, valid: Tensor) -> Tensor:
-        """Cut an edge through one patch, as the edge of a flight does. Returns what is lost.
+        """Blank one side of a patch, as at the edge of a flight, and return the blanked pixels.
 
-        Beyond it lies no-data, or the plain black or white of a collar that is not marked as such.
+        They become no-data, or the plain black or white of a border that is not marked as such.
         """
         lost, kind = self._beyond_a_line(pixels, nearest=0), self._uniform(1)
         if kind < 0.5:
@@ -129,7 +129,7 @@ class Augmenter:
         return lost
 
     def _beyond_a_line(self, pixels: Tensor, nearest: float) -> Tensor:
-        """The line lies from `nearest` to 1 half-sides past the patch's middle, at any angle."""
+        """The pixels beyond a random line, `nearest` to 1 half-widths from the centre."""
         turn, share = self._uniform(2).tolist()
         along = torch.linspace(-1, 1, pixels.shape[1])
         past = along * math.cos(2 * math.pi * turn) + along[:, None] * math.sin(2 * math.pi * turn)
@@ -137,7 +137,7 @@ class Augmenter:
 
 
 def _patch(crop: Tensor, view: Tensor, sharp: bool, patch_px: int) -> Tensor:
-    """The middle of one crop, seen through a view. Only what must be is interpolated."""
+    """The middle of a crop, transformed by `view`. A `sharp` view only flips and transposes."""
     if sharp:
         edge = (crop.shape[1] - patch_px) // 2
         patch = crop[:, edge : edge + patch_px, edge : edge + patch_px]

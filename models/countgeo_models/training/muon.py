@@ -1,6 +1,6 @@
 """The Muon optimiser (Jordan et al., 2024), which learns more from each step than AdamW does.
 
-torch's own takes no convolutions and works in bf16, which many CPUs only emulate.
+torch.optim.Muon takes no convolutions and works in bf16, which many CPUs only emulate.
 """
 
 from collections import defaultdict
@@ -17,7 +17,7 @@ class Muon(torch.optim.Optimizer):
     """Nesterov momentum, with each weight matrix's update made nearly orthogonal."""
 
     def __init__(self, matrices: Iterable[Tensor], lr: float, weight_decay: float) -> None:
-        by_shape = defaultdict(list)  # The matrices are small, so those alike are done together.
+        by_shape = defaultdict(list)  # The matrices are small, so batch those of one shape.
         for matrix in matrices:
             by_shape[matrix.shape].append(matrix)
         groups = [{"params": alike} for alike in by_shape.values()]
@@ -30,7 +30,7 @@ class Muon(torch.optim.Optimizer):
             if not weights:
                 continue
             updates = _orthogonalised(torch.stack([self._look_ahead(w) for w in weights]))
-            size = 0.2 * max(updates.shape[1:]) ** 0.5  # That of a typical AdamW step.
+            size = 0.2 * max(updates.shape[1:]) ** 0.5  # Matches the size of a typical AdamW step.
             for weight, update in zip(weights, updates, strict=True):
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
                 weight.sub_(update.reshape(weight.shape), alpha=group["lr"] * size)

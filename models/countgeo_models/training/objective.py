@@ -21,7 +21,7 @@ def batch_loss(
 ) -> Tensor:
     """The sum of the heads' losses. Counts alone train only GSP.
 
-    With `bf16` the trunk computes in that. It has fp32's range, so the loss needs no scaling.
+    With `bf16` the trunk runs in bfloat16, which has fp32's range, so no loss scaling is needed.
     """
     with torch.autocast(batch.pixels.device.type, torch.bfloat16, enabled=bf16):
         levels = network(batch.pixels, batch.valid)
@@ -71,5 +71,5 @@ def build_optimisers(
 
 
 def _is_hidden_matrix(weight: nn.Parameter) -> bool:
-    """Not a bias or a norm, nor the few columns or rows that meet the bands or the outputs."""
+    """False for biases, norms, and the thin matrices of the input and output layers."""
     return weight.ndim > 1 and min(weight.shape[:2]) > 8

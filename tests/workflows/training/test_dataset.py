@@ -112,8 +112,8 @@ def test_ground_larger_than_the_pool_passes_through_it(sparse, monkeypatch):
     with ChunkPool(places, 0, None) as held:
         for _ in range(600):
             held.refresh()
-            seen |= {h.chunk.pixels[:, 0, :20].tobytes() for h in held.held}
-            most = max(most, len(held.held))
+            seen |= {h.chunk.pixels[:, 0, :20].tobytes() for h in held.loaded}
+            most = max(most, len(held.loaded))
     assert len(seen) == len(places) == 9
     assert most <= 3
 

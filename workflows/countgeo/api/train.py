@@ -31,14 +31,14 @@ from countgeo_pipeline.imagery.sources import Sources
 from countgeo_pipeline.output.files import replacing
 
 _SPARE_S = 10
-"""This long, or a twentieth of the time, is left for Python to start and for saving."""
+"""Kept out of --max-time for starting Python and saving, up to a twentieth of that time."""
 
 
 @dataclass(frozen=True)
 class TrainResult:
     out: Path
     validation: Accuracy
-    """On the ground that also set the threshold and the bias, so a little hopeful."""
+    """Measured on the samples that also set the calibration, so it is slightly optimistic."""
     threshold: float
     working_resolution: str
     steps: int

@@ -9,10 +9,10 @@ _HEAP_BYTES = 64 * 2**20
 
 
 def keep_freed_memory() -> None:
-    """For the rest of this process. See mallopt(3).
+    """Have glibc keep freed memory for reuse, for the rest of this process. See mallopt(3).
 
-    glibc hands large blocks back to the kernel as they are freed, and Dask asks it to be keener
-    still. Every layer's output is then faulted in and zeroed again, which is an eighth of the work.
+    By default it returns large blocks to the kernel, which must then zero them again for every
+    layer's output. That takes an eighth of the time.
     """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt

@@ -19,23 +19,24 @@ from countgeo_pipeline.labels.completeness import neighbour_distances
 from countgeo_pipeline.labels.sizing import measure_sizes
 
 _MIN_SPACING_PX = 12
-"""Neighbours must stay this far apart at the working resolution, to fall to different queries."""
+"""Neighbouring objects must stay this far apart in working pixels, so that each has a query."""
 _WORTH_RESAMPLING = 1.4
 _MUCH_REDUCED = 3
-"""From here, reading an image takes longer than the compact network does."""
-_SPENT_ON_DETAIL = 1.7
+"""At this downsampling factor, reading an image takes longer than the compact network does."""
+_EXTRA_DETAIL = 1.7
+"""Beyond that factor the network is cheap, so objects are kept up to this much larger."""
 _CLOSEST_PERCENT = 3
 _MAX_APART_PX = 10
 _PLENTY_OF_OBJECTS = 10_000
 _PLENTY_OF_IMAGES = 50
 _FROZEN_FOR_COUNTS = 0.8
-"""A batch holds so few counted regions that its own means would hide how crowded they are."""
+"""`frozen_share` for counts. With few regions in a batch, batch norm would hide their density."""
 
 log = logging.getLogger("countgeo")
 
 
 def check_consistent(labelled: list[LabelledArea]) -> tuple[list[LabelledArea], bool]:
-    """Refuse images that no one model can take. Also says whether grey ones were among RGB."""
+    """Refuse images that differ in bands or units. Also returns whether grey and RGB are mixed."""
     takes_grey = {item.scene.bands.count for item in labelled} == {1, 3}
     if takes_grey:
         labelled = [replace(item, scene=grey_as_colour(item.scene)) for item in labelled]
@@ -78,14 +79,14 @@ def choose_scale(labelled: list[LabelledArea], training: Training, given: str | 
     log.info("Objects are about %.0f px across%s.", sizes.object_px, apart)
     reduction = min(sizes.object_px / training.object_px, sizes.spacing_px / _MIN_SPACING_PX)
     if reduction > _MUCH_REDUCED:
-        reduction = max(reduction / _SPENT_ON_DETAIL, _MUCH_REDUCED)
+        reduction = max(reduction / _EXTRA_DETAIL, _MUCH_REDUCED)
     # Reading is several times quicker where the reduction is a whole number.
     reduction = 1 if reduction < _WORTH_RESAMPLING else 1.5 if reduction < 1.7 else round(reduction)
     return Scale(native.size * reduction, native.in_metres)
 
 
 def _reduction_for_counts(labelled: list[LabelledArea], native: Scale, room: float) -> int:
-    """Objects are taken to fill the `room` between them, within reason. Each region must fit."""
+    """A downsampling factor of about `room`, and enough for every region to fit in one patch."""
     widest_px = max(
         max(np.array(Box.around(*item.region.bounds).shape[::-1]) / native.pixels_of(item.scene))
         for item in labelled
@@ -99,7 +100,7 @@ def is_much_reduced(labelled: list[LabelledArea], scale: Scale) -> bool:
 
 
 def choose_apart_px(labelled: list[LabelledArea], training: Training, scale: Scale) -> float:
-    """Two points are one object if they are closer than all but a few of the labels are."""
+    """The distance within which points are duplicates: closer than nearly all labels stand."""
     if training.apart_px != "auto":
         return training.apart_px
     distances = [neighbour_distances(item.dots / scale.pixels_of(item.scene)) for item in labelled]
@@ -112,11 +113,11 @@ def _native_scale(labelled: list[LabelledArea]) -> Scale:
     return Scale(float(f"{sizes_m[len(sizes_m) // 2]:.9g}") or 1, in_metres=bool(sizes_m[0]))
 
 
-def settle(training: Training, labelled: list[LabelledArea], block_px: int) -> Training:
+def resolve_auto(training: Training, labelled: list[LabelledArea], block_px: int) -> Training:
     """Resolve `auto`, and fit the patch to the network's windows.
 
-    Turning patches makes few labels go further. With plenty from many images it only hides what
-    they agree on, such as the side on which shadows fall, or which way up a person stands.
+    Turning patches helps when labels are few. With many, from many images, it only hides what the
+    images have in common, such as the direction of shadows, or which way up a person stands.
     """
     turns = training.turns
     if turns == "auto":

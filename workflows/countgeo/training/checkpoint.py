@@ -1,4 +1,4 @@
-"""Saving a training run beside its output, so that the same command can take it up again."""
+"""Saving a training run beside its output, so that the same command can resume it."""
 
 import logging
 import pickle

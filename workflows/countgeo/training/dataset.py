@@ -1,4 +1,4 @@
-"""The ground that a training run learns from, and the ground that it is judged on."""
+"""The training set and the validation set."""
 
 import hashlib
 import logging
@@ -23,7 +23,7 @@ log = logging.getLogger("countgeo")
 class Dataset:
     training: list[LabelledArea]
     validation: list[LabelledArea]
-    """In blocks that are each counted and scored."""
+    """Cut into blocks, each of which is one sample to score."""
     scale: Scale
     takes_grey: bool
 
@@ -107,13 +107,13 @@ def _has_regions(inputs: Inputs, images: Sources) -> bool:
 
 
 def _apart(training: list[LabelledArea], validation: list[LabelledArea]) -> list[LabelledArea]:
-    """The training ground, less any that is validated on, which would flatter the model."""
+    """The training set without the areas that it shares with the validation set."""
     kept, shared = divide(training, validation)
     if not any(item.count for item in kept):
         raise InputError(
-            f"The ground of {shared[0].scene.name} is both trained and validated on. Keep them "
+            f"The area of {shared[0].scene.name} is both trained and validated on. Keep them "
             "apart, or leave --val out."
         )
     if shared:
-        log.info("Not training on the ground that %d images share with --val.", len(shared))
+        log.info("Not training on the area that %d images share with --val.", len(shared))
     return kept

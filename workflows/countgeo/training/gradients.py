@@ -1,4 +1,4 @@
-"""A step's gradient, from parts of its batch that are worked on side by side.
+"""Computing a step's gradient on several threads, each with a part of the batch.
 
 A compact network's operations are too small for torch to share between cores. Threads that each
 take a part of the batch keep them all busy.
@@ -8,7 +8,6 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from copy import deepcopy
-from types import TracebackType
 
 import torch
 from torch import Tensor
@@ -20,12 +19,12 @@ from countgeo_models.network.network import Network
 from countgeo_models.training.augment import Batch
 from countgeo_models.training.objective import batch_loss
 
-_PX_PER_LANE = 8 * 128**2
-_LEAST_PATCHES_PER_LANE = 4
+_PX_PER_PART = 8 * 128**2
+_MIN_PATCHES_PER_PART = 4
 
 
 class ThreadedGradients:
-    """How the batch is parted does not depend on the number of cores."""
+    """The parts do not depend on the number of cores, so neither does the result."""
 
     def __init__(self, network: Network, training: Training, sampler: Sampler) -> None:
         self._sampler = sampler
@@ -34,37 +33,35 @@ class ThreadedGradients:
         self._weights = [weight for weight in network.parameters() if weight.requires_grad]
         on_cpu = network.mean.device.type == "cpu"
         self._bf16 = computes_bf16(network.mean.device)
-        per_lane = max(_PX_PER_LANE // training.patch_px**2, _LEAST_PATCHES_PER_LANE)
-        self._count = max(training.batch // per_lane, 1) if on_cpu else 1
-        # The copies share the weights. Batch norm's running means are those of the first lane.
+        per_part = max(_PX_PER_PART // training.patch_px**2, _MIN_PATCHES_PER_PART)
+        self._count = max(training.batch // per_part, 1) if on_cpu else 1
+        # The copies share the weights. Batch norm's running means are those of the first part.
         self._networks = [network] + [
             deepcopy(network, {id(weight): weight for weight in network.parameters()})
             for _ in range(self._count - 1)
         ]
         self._cores = torch.get_num_threads()
         self._at_once = min(self._count, self._cores)
-        self._threads = ThreadPoolExecutor(self._at_once, thread_name_prefix="countgeo-lane")
+        self._threads = ThreadPoolExecutor(self._at_once, thread_name_prefix="countgeo-gradient")
 
     def __enter__(self) -> "ThreadedGradients":
         torch.set_num_threads(self._cores // self._at_once)
         return self
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *error: object) -> None:
         self._threads.shutdown(cancel_futures=True)
         torch.set_num_threads(self._cores)
 
     def freeze_norms(self) -> None:
         """From now on, normalise as inference will: by the running means, not by each batch's.
 
-        A batch's own means hide features that rare ground, such as open sky, drives far too high.
+        Otherwise training never sees the huge activations that rare imagery, such as sky, causes.
         """
         for network in self._networks:
             network.eval().load_state_dict(self._networks[0].state_dict())
 
     def set_gradients(self) -> tuple[Tensor, float]:
-        """Returns the loss, and the seconds for which the network waited for its patches.
+        """Set each weight's gradient. Returns the loss, and the seconds spent waiting for patches.
 
         The next step's patches are then made while the optimiser, which needs one core, works.
         """

@@ -1,4 +1,4 @@
-"""Calibrating the interval around a count, on the validation ground."""
+"""Calibrating the interval around a count, on the validation set."""
 
 import math
 from collections import defaultdict
@@ -18,7 +18,7 @@ from countgeo_pipeline.statistics.intervals import ErrorMargin, Errors
 _CUTS = (2, 4)
 """Each sample is also counted in quarters and sixteenths."""
 _MOST_CUT = 200
-"""This many samples' parts are plenty to show how errors grow with size."""
+"""At most this many samples are cut, which is enough to show how errors grow with size."""
 _MOST_FOLDS = 20
 _FOLDS_OF_BLOCKS = 10
 
@@ -30,7 +30,7 @@ class Sample:
 
 
 def read_samples(counter: Counter, labelled: Sequence[LabelledArea]) -> Iterator[Sample]:
-    """Count each piece of ground and its parts, in one pass of the network."""
+    """Count each labelled area and its parts, in one pass of the network."""
     by_scene, every = defaultdict(list), math.ceil(len(labelled) / _MOST_CUT)
     for index, item in enumerate(labelled):
         by_scene[item.scene.name].append([item, *([] if index % every else _parts(item))])
@@ -43,23 +43,24 @@ def read_samples(counter: Counter, labelled: Sequence[LabelledArea]) -> Iterator
 
 def fit_margins(
     samples: list[Sample],
-    settle: Callable[[list[SamplePrediction]], Calibration],
+    calibrate: Callable[[list[SamplePrediction]], Calibration],
     gsp: bool,
     pet: bool,
 ) -> tuple[ErrorMargin, ErrorMargin | None]:
     """The margins of `count`, and of `gsp_count` alone.
 
-    The scale, the threshold and the blend are set on this same ground, which flatters its counts.
-    So each fold is counted with what `settle` makes of the other folds.
+    The calibration is fitted to these same samples, which would make their errors look too small.
+    So each fold is counted with the calibration that `calibrate` fits to the other folds.
     """
     folds = _folds(samples)
-    settled = [
-        settle([s.whole for other in folds if other is not fold for s in other]) for fold in folds
+    calibrations = [
+        calibrate([s.whole for other in folds if other is not fold for s in other])
+        for fold in folds
     ]
 
     def margin(points: bool) -> ErrorMargin:
         wholes, parts = [], []
-        for fold, calibration in zip(folds, settled, strict=True):
+        for fold, calibration in zip(folds, calibrations, strict=True):
             blend = Blend(gsp, points, calibration.gsp_weight)
             wholes.append(_errors([s.whole for s in fold], calibration, blend))
             parts.append(_errors([part for s in fold for part in s.parts], calibration, blend))
@@ -78,7 +79,7 @@ def _parts(item: LabelledArea) -> list[LabelledArea]:
 
 
 def _folds(samples: list[Sample]) -> list[list[Sample]]:
-    """Neighbours share their errors, so they are left out together: by scene, else in runs."""
+    """Group samples by scene, or in one scene by position, since neighbours err alike."""
     by_scene = defaultdict(list)
     for sample in samples:
         by_scene[sample.whole.truth.scene.name].append(sample)

@@ -10,7 +10,7 @@ import torch
 
 from countgeo.inputs.compatibility import prepare_scene
 from countgeo.progress import progress
-from countgeo.training.adapt import settle
+from countgeo.training.adapt import resolve_auto
 from countgeo.training.checkpoint import Checkpoint
 from countgeo.training.dataset import Dataset
 from countgeo.training.pool import ChunkPool
@@ -40,9 +40,9 @@ class Learning:
     validator: Validator
     checkpoint: Checkpoint
     deadline: float
-    """On `time.monotonic`'s clock, for training and then validation."""
+    """When training and validation must both be over, by `time.monotonic`."""
     steps: int | None
-    """Where given, the schedule is this long, whatever the time."""
+    """If given, train for this many steps, and ignore the deadline."""
     seed: int
     second_step: bool
 
@@ -53,7 +53,7 @@ class Learning:
             model = self._start(pool, weights)
             network = model.network.to(self.validator.device).to(memory_format=torch.channels_last)
             trainer = Trainer(
-                network, settle(self.recipe.training, self.data.training, network.block_px)
+                network, resolve_auto(self.recipe.training, self.data.training, network.block_px)
             )
             self.checkpoint.resume(trainer)
             self._announce(trainer, pool)
@@ -71,12 +71,14 @@ class Learning:
                     w.count - t.count for w, t in zip(widened, self.data.training, strict=True)
                 )
                 log.info("Inferred %d more labels around the labelled regions.", inferred)
-                pool.held.clear()
+                pool.loaded.clear()
                 with self._pool(widened) as wider_pool:
                     self._fit(trainer, wider_pool, 1, end)
             else:
                 if self.second_step:
-                    log.warning("--second-step does nothing without dots in a part of the ground.")
+                    log.warning(
+                        "--second-step does nothing unless only parts of an image are dotted."
+                    )
                 self._fit(trainer, pool, 1, end)
         return model, trainer
 
@@ -103,9 +105,7 @@ class Learning:
         if self.data.counts_only:
             # Counts say nothing of positions, and the trunk would drift from under a PET head.
             return Architecture(base.trunk, base.gsp or GspSize(), None)
-        if (
-            not base.pet and base.trunk.pyramid
-        ):  # A model from counts gains the head that it lacked.
+        if not base.pet and base.trunk.pyramid:  # A model that learned from counts gains PET.
             return msgspec.structs.replace(base, pet=self.recipe.architecture.pet)
         return base
 

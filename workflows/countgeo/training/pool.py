@@ -1,10 +1,9 @@
-"""The chunks of labelled ground that are in memory: all of them, or a share that keeps changing."""
+"""The chunks of the training set that are in memory: all of them, or a changing sample."""
 
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from types import TracebackType
 
 import numpy as np
 
@@ -21,29 +20,29 @@ _STEPS_PER_SWAP = 8
 @dataclass(frozen=True)
 class LoadedChunk:
     chunk: Chunk
-    spots: Floats
-    """(n, 2) places spread evenly over its labelled ground."""
-    landmarks: Floats
-    """(n, 2) its objects and their known look-alikes."""
+    positions: Floats
+    """(n, 2) positions spread evenly over its labelled area."""
+    targets: Floats
+    """(n, 2) its dots, and any labelled look-alikes. Patches are oversampled around these."""
     squares_with_dots: int
 
     @classmethod
     def read(cls, place: ChunkPlan) -> "LoadedChunk":
         chunk = place.read()
-        spots = np.argwhere(chunk.known[::_SPOT_PX, ::_SPOT_PX])[:, ::-1] * _SPOT_PX
-        if not len(spots):  # A region can be narrow enough to slip between them.
-            spots = np.argwhere(chunk.known)[:1, ::-1]
-        landmarks = np.vstack([chunk.dots, chunk.negatives])
+        positions = np.argwhere(chunk.known[::_SPOT_PX, ::_SPOT_PX])[:, ::-1] * _SPOT_PX
+        if not len(positions):  # A region can be narrow enough to slip between them.
+            positions = np.argwhere(chunk.known)[:1, ::-1]
+        targets = np.vstack([chunk.dots, chunk.negatives])
         squares = len(np.unique(chunk.dots // _SQUARE_PX, axis=0))
-        return cls(chunk, spots.astype(np.float64), landmarks, squares)
+        return cls(chunk, positions.astype(np.float64), targets, squares)
 
 
 class ChunkPool:
-    """Where the ground does not fit, a thread reads ahead, and chunks are swapped over time."""
+    """If not all chunks fit in memory, a thread reads ahead, and they are swapped over time."""
 
     def __init__(self, places: list[ChunkPlan], seed: int, fill_s: float | None) -> None:
-        """Reading for at most `fill_s`. With None, what is held never depends on the clock."""
-        self.held: list[LoadedChunk] = []
+        """Fill the pool, for at most `fill_s` seconds. With None, the clock affects nothing."""
+        self.loaded: list[LoadedChunk] = []
         self._places, self._rng = places, np.random.default_rng(seed)
         self._repeatable = fill_s is None
         self._reader = ThreadPoolExecutor(1, thread_name_prefix="countgeo-reader")
@@ -56,27 +55,26 @@ class ChunkPool:
         while (
             self._next
             and self._bytes < POOL_BYTES
-            and (time.monotonic() < deadline or not self.held)
+            and (time.monotonic() < deadline or not self.loaded)
         ):
             self._take()
-        if not self.held:
-            raise InputError(
-                "The labelled ground holds no valid pixels. Check the images' no-data."
-            )
+        if not self.loaded:
+            raise InputError("The labelled areas hold no valid pixels. Check the images' no-data.")
 
     def __enter__(self) -> "ChunkPool":
         return self
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *error: object) -> None:
         self._reader.shutdown(cancel_futures=True)
 
     @property
     def emptiness(self) -> float:
-        """Roughly, the share of patches that would hold no object if they fell evenly."""
-        occupied_px = sum(held.squares_with_dots for held in self.held) * _SQUARE_PX**2
-        return max(1 - occupied_px / (sum(len(held.spots) for held in self.held) * _SPOT_PX**2), 0)
+        """Roughly, the share of patches that would hold no object if placed at random."""
+        occupied_px = sum(loaded.squares_with_dots for loaded in self.loaded) * _SQUARE_PX**2
+        return max(
+            1 - occupied_px / (sum(len(loaded.positions) for loaded in self.loaded) * _SPOT_PX**2),
+            0,
+        )
 
     def refresh(self) -> bool:
         """Call at every step. Returns whether the chunks have changed."""
@@ -89,22 +87,22 @@ class ChunkPool:
 
     def _take(self) -> None:
         assert self._next
-        held = self._next.result()
+        loaded = self._next.result()
         self._read_next()
-        if len(held.spots):
-            while self.held and self._bytes >= POOL_BYTES:
-                self._bytes -= _size(self.held.pop(self._rng.integers(len(self.held))))
-            self.held.append(held)
-            self._bytes += _size(held)
+        if len(loaded.positions):
+            while self.loaded and self._bytes >= POOL_BYTES:
+                self._bytes -= _size(self.loaded.pop(self._rng.integers(len(self.loaded))))
+            self.loaded.append(loaded)
+            self._bytes += _size(loaded)
 
     def _read_next(self) -> None:
         place = next(self._upcoming, None)
         self._next = self._reader.submit(LoadedChunk.read, place) if place else None
 
     def _passes(self) -> Iterator[ChunkPlan]:
-        """Endless random shares of the ground, each a poolful, in the order that files read best.
+        """Endless random samples of the chunks, each of the pool's size, in file order.
 
-        Chunks with objects get at least half of each, however few they are.
+        Chunks with objects make up at least half of each sample, however few they are.
         """
         occupied = np.array([len(place.dots) > 0 for place in self._places])
         size = np.array([place.bytes for place in self._places])
@@ -116,5 +114,5 @@ class ChunkPool:
                 yield self._places[index]
 
 
-def _size(held: LoadedChunk) -> int:
-    return held.chunk.pixels.nbytes + 2 * held.chunk.valid.size
+def _size(loaded: LoadedChunk) -> int:
+    return loaded.chunk.pixels.nbytes + 2 * loaded.chunk.valid.size

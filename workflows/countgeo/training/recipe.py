@@ -37,7 +37,7 @@ class Training(Struct, frozen=True, forbid_unknown_fields=True):
     shade_share: Rate = 0
     """The share of patches on which a shadow is cast."""
     rgb_share: Rate = 0
-    """The share of patches that lose their bands beyond the third, so that RGB can be counted."""
+    """The share of patches with green in place of the bands beyond RGB, so RGB can be counted."""
 
     apart_px: Annotated[float, Meta(ge=0, le=64)] | Literal["auto"] = "auto"
     """Two points of sparse queries that are closer than this are taken as one object."""
@@ -48,7 +48,7 @@ class Training(Struct, frozen=True, forbid_unknown_fields=True):
     """The share of the learning rate that pretrained layers get."""
     weight_decay: Rate = 0.05
     frozen_share: Rate = 0
-    """The last part of the schedule, in which batch norms keep to their running means."""
+    """The last part of the schedule, in which batch norms use their running means."""
     gradient_clip: Annotated[float, Meta(gt=0)] = 2
 
 

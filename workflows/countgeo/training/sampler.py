@@ -1,4 +1,4 @@
-"""Choosing where in the labelled ground each training patch comes from."""
+"""Choosing where in the training set each training patch comes from."""
 
 import math
 from collections.abc import Callable
@@ -45,7 +45,7 @@ class Sampler:
             training.shade_share,
             training.rgb_share,
         )
-        counts_only = self._pool.held[0].chunk.total is not None
+        counts_only = self._pool.loaded[0].chunk.total is not None
         patch_px, picks = self._whole_regions(size) if counts_only else self._patches(size)
         side = patch_px if counts_only else augment.crop_px(patch_px)
 
@@ -58,40 +58,40 @@ class Sampler:
         return make
 
     def _weigh(self) -> None:
-        """Patches fall evenly on the ground, and on objects as often as even ones come up empty."""
-        held = self._pool.held
-        self._spots = np.cumsum([len(h.spots) for h in held])
-        self._landmarks = np.cumsum([len(h.landmarks) for h in held])
-        sparse = self._pool.emptiness if self._landmarks[-1] else 0
+        """Sample patches uniformly, and oversample objects in proportion to the empty area."""
+        loaded = self._pool.loaded
+        self._positions = np.cumsum([len(h.positions) for h in loaded])
+        self._targets = np.cumsum([len(h.targets) for h in loaded])
+        sparse = self._pool.emptiness if self._targets[-1] else 0
         self._object_share = self._training.object_share * sparse
 
     def _patches(self, size: int) -> tuple[int, list[tuple[Chunk, Floats]]]:
         side, rng = self._training.patch_px, self._rng
         picks = []
         for on_object in rng.random(size) < self._object_share:
-            held, place = self._draw(on_object)
+            loaded, place = self._draw(on_object)
             centre = place + rng.uniform(-1, 1, 2) * (0.4 * side if on_object else 16)
-            middle = np.array(held.chunk.valid.shape[::-1]) / 2
+            middle = np.array(loaded.chunk.valid.shape[::-1]) / 2
             leeway = np.maximum(middle - side / 2, 0) + _OVERHANG_PX
-            picks.append((held.chunk, centre.clip(middle - leeway, middle + leeway).round()))
+            picks.append((loaded.chunk, centre.clip(middle - leeway, middle + leeway).round()))
         return side, picks
 
     def _draw(self, on_object: bool) -> tuple[LoadedChunk, Floats]:
-        ends = self._landmarks if on_object else self._spots
+        ends = self._targets if on_object else self._positions
         drawn = self._rng.integers(ends[-1])
         index = np.searchsorted(ends, drawn, side="right")
-        held = self._pool.held[index]
-        return held, (held.landmarks if on_object else held.spots)[drawn - ends[index]]
+        loaded = self._pool.loaded[index]
+        return loaded, (loaded.targets if on_object else loaded.positions)[drawn - ends[index]]
 
     def _whole_regions(self, size: int) -> tuple[int, list[tuple[Chunk, Floats]]]:
-        """A count is true only of its whole region, which must fit at any angle and scale."""
-        held, training = self._pool.held, self._training
+        """Patches that each hold a whole region at any angle and scale, as its count needs."""
+        loaded, training = self._pool.loaded, self._training
         chunks: list[Chunk] = []
         side = 0
         wanted_px = size * training.patch_px**2
         least, most_px = np.array([_COUNTED_BATCH, _MAX_BATCH_PX]) * size / training.batch
         while len(chunks) * side**2 < np.clip(least * side**2, wanted_px, most_px):
-            chunks.append(held[self._rng.integers(len(held))].chunk)
+            chunks.append(loaded[self._rng.integers(len(loaded))].chunk)
             shape = chunks[-1].valid.shape
             span = math.hypot(*shape) if training.turns == "any" else max(shape)
             side = max(side, math.ceil((span + 16) * math.exp(training.scale_jitter)))
@@ -103,7 +103,7 @@ class Sampler:
 
 
 def _crop(chunk: Chunk, centre: Floats, side: int) -> Pixels:
-    """The bands, then valid and known, around a whole-pixel centre."""
+    """A square of a chunk: its bands, then its `valid` and `known` masks as two more."""
     col, row = centre.astype(int).tolist()
     wanted, whole = Box(col, row, col, row).grown(side // 2), Box(0, 0, *chunk.valid.shape[::-1])
     source, target = (wanted & whole).within(whole), (wanted & whole).within(wanted)

@@ -24,7 +24,7 @@ log = logging.getLogger("countgeo")
 
 
 def describe_imagery(pool: ChunkPool, scale: Scale, scaled: bool, takes_grey: bool) -> Imagery:
-    chunks = [held.chunk for held in pool.held]
+    chunks = [loaded.chunk for loaded in pool.loaded]
     step = int(np.sqrt(sum(chunk.valid.size for chunk in chunks) / _SAMPLE_PX)) + 1
     values = np.hstack([c.pixels[:, ::step, ::step][:, c.valid[::step, ::step]] for c in chunks])
     spread = values.std(axis=1, dtype=np.float64)
@@ -64,11 +64,11 @@ def new_model(architecture: Architecture, imagery: Imagery, weights: Weights | N
 
 
 def continued_model(earlier: Model, architecture: Architecture, imagery: Imagery) -> Model:
-    """An earlier model's weights. Bands that both have keep theirs, and new ones start silent."""
+    """An earlier model's weights. Shared bands keep theirs, and new bands start at zero."""
     before = earlier.card.imagery
     shared = min(before.bands, imagery.bands)
     if before.scaled and imagery.scaled and 1 / 3 < before.bright / imagery.bright < 3:
-        # The same colours must still mean the same to the weights.
+        # Keep the scaling of pixel values that the weights were trained with.
         imagery = msgspec.structs.replace(
             imagery,
             mean=before.mean[:shared] + imagery.mean[shared:],

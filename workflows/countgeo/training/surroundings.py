@@ -12,11 +12,11 @@ from countgeo.training.dataset import Dataset
 from countgeo_pipeline.labels.area import LabelledArea
 
 _WIDTH_PX = 96
-"""How far from the regions, in working pixels. Near ground is most like what was learned."""
+"""The width of the ring around the regions in which labels are inferred, in working pixels."""
 
 
 def surroundings(data: Dataset) -> list[LabelledArea]:
-    """For each training scene, the unknown ground around its regions. It may be empty."""
+    """For each training scene, the unlabelled ring around its regions. It may be empty."""
     rings = []
     for item in data.training:
         width = _WIDTH_PX * math.sqrt(math.prod(data.scale.pixels_of(item.scene)))
@@ -31,7 +31,7 @@ def surroundings(data: Dataset) -> list[LabelledArea]:
 def with_inferred_labels(
     data: Dataset, rings: list[LabelledArea], counter: Counter
 ) -> list[LabelledArea]:
-    """The training ground, widened by its surroundings with the model's points as their dots."""
+    """The training set, with each ring added and the model's points there as its dots."""
     widened = []
     for item, ring in zip(data.training, rings, strict=True):
         if ring.region.area >= 1:

@@ -25,7 +25,7 @@ class History:
     steps: int = 0
     seconds: float = 0
     waiting_s: float = 0
-    """Of `seconds`, those in which the network waited for its patches."""
+    """How much of `seconds` the network spent waiting for patches."""
     losses: list[float] = field(default_factory=list)
     """The mean loss in each fiftieth of the schedule."""
 

@@ -25,9 +25,9 @@ _LOW_THRESHOLDS = (0.1, 0.2, 0.3)
 _MAX_CORRECTION = 2
 """A count map that is out by more than this factor has not learned, and scaling would not help."""
 _ENOUGH_SAMPLES = 6
-"""With fewer, the threshold alone can make the points' count look right, so GSP gives `count`."""
+"""With fewer, a threshold can fit the point count by chance, so `count` is GSP's alone."""
 _ENOUGH_OBJECTS = 50
-_TRIAL_S = 1.0
+_TIMING_S = 1.0
 
 log = logging.getLogger("countgeo")
 
@@ -40,9 +40,9 @@ class Validator:
     device: torch.device
     apart_px: float
     prior: Calibration
-    """What a handful of validation objects moves the settings only a little from."""
+    """The fallback calibration. A small validation set moves the result only a little from it."""
     threshold: float | None = None
-    """The user's own, which validation leaves alone."""
+    """From --threshold. It is used as it is."""
 
     def estimate_seconds(self, model: Model) -> float:
         """Time a part of the validation, so that training can leave room for the whole."""
@@ -50,7 +50,7 @@ class Validator:
         for sample in self.samples:
             next(read_samples(counter, [sample]))
             area += sample.region.area
-            if time.monotonic() - started > _TRIAL_S:
+            if time.monotonic() - started > _TIMING_S:
                 break
         return (time.monotonic() - started) * sum(s.region.area for s in self.samples) / area
 
@@ -58,12 +58,12 @@ class Validator:
         samples = list(read_samples(self._uncalibrated(model), self.samples))
         predictions = only_covered([sample.whole for sample in samples])
         heads = bool(model.network.gsp), bool(model.network.pet)
-        settle = partial(self._settle, *heads, self._floor(predictions))
-        calibration = settle(predictions)
+        fit = partial(self._fit, *heads, self._floor(predictions))
+        calibration = fit(predictions)
         _warn(predictions, heads[0])
         if len(predictions) >= LEAST_SAMPLES:
             seen = [sample for sample in samples if sample.whole.is_covered]
-            margin, gsp_margin = fit_margins(seen, settle, *heads)
+            margin, gsp_margin = fit_margins(seen, fit, *heads)
             calibration = msgspec.structs.replace(calibration, margin=margin, gsp_margin=gsp_margin)
         predictions = [
             r.calibrated(calibration.gsp_scale, calibration.threshold) for r in predictions
@@ -72,9 +72,9 @@ class Validator:
         return calibration, score(predictions, blend_for(card), self.radius)
 
     def _floor(self, predictions: list[SamplePrediction]) -> float:
-        """The lowest threshold worth having, which is that with the best F among the low ones.
+        """A lower limit for the threshold: the one of `_LOW_THRESHOLDS` with the best F, or 0.
 
-        Where some objects go unseen, a lower one would make up their number with false points.
+        Without it, the threshold would fall until false points made up for the missed objects.
         """
         even = _threshold(
             predictions, sum(r.truth.count for r in predictions), self.prior.threshold
@@ -89,7 +89,7 @@ class Validator:
         best = max(even, *higher, key=f_at) if higher else even
         return 0 if best == even else best
 
-    def _settle(
+    def _fit(
         self, gsp: bool, pet: bool, floor: float, predictions: list[SamplePrediction]
     ) -> Calibration:
         true = sum(prediction.truth.count for prediction in predictions)
@@ -119,7 +119,7 @@ class Validator:
 
 def _warn(predictions: list[SamplePrediction], gsp: bool) -> None:
     true, total = np.sum([(r.truth.count, r.gsp_count) for r in predictions], axis=0)
-    if gsp and not total / _MAX_CORRECTION <= _trusted(true, total) <= total * _MAX_CORRECTION:
+    if gsp and not total / _MAX_CORRECTION <= _target_total(true, total) <= total * _MAX_CORRECTION:
         log.warning("The model counts %.0f objects of %.0f. Train for longer.", total, true)
     if len(predictions) < _ENOUGH_SAMPLES or true < _ENOUGH_OBJECTS:
         log.warning(
@@ -139,9 +139,9 @@ def _warn(predictions: list[SamplePrediction], gsp: bool) -> None:
 def _gsp_scale(predictions: list[SamplePrediction], true: float, prior: float) -> float:
     """The factor that makes the total right, as far as the samples agree that it is wrong."""
     total = max(sum(prediction.gsp_count for prediction in predictions), 1e-6)
-    change = _trusted(true, prior * total) - prior * total
+    change = _target_total(true, prior * total) - prior * total
     if 1 < len(predictions) < _ENOUGH_SAMPLES:
-        # So few can all be hard or all easy. This takes off what their scatter could explain.
+        # With so few samples, shrink the correction by as much as chance could explain.
         errors = [r.truth.count - r.gsp_count * true / total for r in predictions]
         chance = len(errors) * float(np.var(errors, ddof=1))
         change *= max(1 - chance / max((true - prior * total) ** 2, 1e-6), 0)
@@ -156,14 +156,14 @@ def _threshold(predictions: list[SamplePrediction], true: float, prior: float) -
     scores = np.sort(
         np.concatenate([[1, _LOWEST_THRESHOLD], *(r.points.scores for r in predictions)])
     )[::-1]
-    kept = min(round(_trusted(true, int((scores[1:] >= prior).sum()))), len(scores) - 2)
+    kept = min(round(_target_total(true, int((scores[1:] >= prior).sum()))), len(scores) - 2)
     highest, lowest = scores[kept : kept + 2]
     margin = (highest - lowest) / 10
     return float(np.clip(prior, lowest + margin, highest - margin))
 
 
 def _gsp_weight(predictions: list[SamplePrediction]) -> float:
-    """The mean of the heads, unless one alone does better by more than twice the standard error.
+    """GSP's share of `count`: a half, unless one head is better by over two standard errors.
 
     Averaging cancels some of each head's noise, and a narrow win on a few images is mostly luck.
     """
@@ -178,6 +178,6 @@ def _gsp_weight(predictions: list[SamplePrediction]) -> float:
     return max(sure_gains, key=sure_gains.__getitem__)
 
 
-def _trusted(true: float, uncorrected: float) -> float:
-    """The count to aim for. Too few objects get only a part of their correction."""
+def _target_total(true: float, uncorrected: float) -> float:
+    """The total to calibrate to: `true`, or with few objects, a value nearer `uncorrected`."""
     return uncorrected + (true - uncorrected) * min(true / _ENOUGH_OBJECTS, 1)

@@ -32,7 +32,7 @@ def pet_loss(
     """
     per_px = F.avg_pool2d(cell_dots, head.size.region) / CELL_PX**2
     dense = per_px > 1 / DENSE_SPACING_PX**2
-    # Drawing the tree from the split map trains each level on the ground that it will be given.
+    # Sampling the splits trains each level on the regions that inference will give it.
     draws = torch.rand(per_px.shape, generator=generator).to(per_px.device)
     split = draws < (encoding.split_logits.detach().sigmoid() + dense) / 2
     queries = head.decode(encoding, split)
@@ -64,7 +64,7 @@ def point_query_errors(queries: Queries, dots: Sequence[Tensor]) -> Tensor:
 def split_loss(split_logits: Tensor, dense: Tensor) -> Tensor:
     """Equation 4, and a cross-entropy for each region.
 
-    Equation 4 raises the highest value in a patch that has dense ground and lowers the lowest.
+    Equation 4 raises the highest value in a patch that has a dense region, and lowers the lowest.
     The second part is left out where a patch is dense all over, as a wheat plot can be.
     """
     split_map, dense = split_logits.flatten(1).sigmoid(), dense.flatten(1)

@@ -13,7 +13,7 @@ COST_PER_PX = 0.05
 
 @torch.no_grad()
 def match(queries: Queries, dots: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """Give each dot the one query that is nearest and surest, image by image.
+    """Give each dot its own query, by distance and score, image by image.
 
     Returns the indices of the matched queries, (m,), and their dots, (m, 2).
     """

@@ -34,9 +34,9 @@ class Queries:
     image: Tensor
     """(n,) the index in the batch"""
     anchor: Tensor
-    """(n, 2) where the query stands"""
+    """(n, 2) the query's own position"""
     point: Tensor
-    """(n, 2) where it puts its object"""
+    """(n, 2) the predicted position of its object"""
     logit: Tensor
     """(n,)"""
 
@@ -72,7 +72,7 @@ class Level(nn.Module):
             ("memory_position", centres_px(self.memory_window, CELL_PX)),
         ):
             self.register_buffer(name, sine_embedding(centres, size.width), persistent=False)
-        # Whole numbers, so that a change of precision leaves them alone.
+        # Integers, so that casting the network to half precision does not round them.
         whole_px = centres_px(size.region, self.stride_px).long()
         self.register_buffer("centres", whole_px, persistent=False)
         predict = nn.Linear(size.width, 3)
