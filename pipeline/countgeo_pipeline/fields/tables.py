@@ -23,11 +23,11 @@ class Table:
     path: Path
     delimiter: str
     header: list[str]
-    """The names that the columns are known by."""
+    """The columns' names, normalised by the caller of `find_table`."""
     titles: list[str]
     """The header as it is written."""
     rows: list[tuple[int, list[str]]]
-    """Each with its line number."""
+    """Each row's line number and cells."""
 
     def texts(self, name: str) -> NDArray[np.str_] | None:
         if name not in self.header:
@@ -42,7 +42,7 @@ class Table:
         return np.array(cells, str)
 
     def numbers(self, names: tuple[str, ...]) -> Floats:
-        """(rows, names), with NaN for blanks. The whole file settles the decimal mark."""
+        """Columns as numbers, with NaN for blanks and one decimal mark for all -> (rows, names)."""
         cells = [self.texts(name) for name in names]
         texts = [text for row in zip(*cells, strict=True) for text in row]
         point, comma = (_parse(texts, decimal) for decimal in ".,")
@@ -74,7 +74,7 @@ def read_text(path: Path) -> str:
 def find_table(
     path: Path, text: str, name: Callable[[str], str], is_header: Callable[[list[str]], object]
 ) -> Table | None:
-    """The header is the first row whose cells, cut at some delimiter and named, pass as one."""
+    """Try each delimiter until a row, with `name` applied to its cells, satisfies `is_header`."""
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         filled = (row for row in reader if any(map(str.strip, row)))

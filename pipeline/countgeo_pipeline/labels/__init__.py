@@ -1,1 +1,1 @@
-"""Labels: from the files that users have to dots and counts on their scenes."""
+"""Reading label files, checking them, and placing their dots and counts on scenes."""

@@ -14,27 +14,27 @@ Texts = NDArray[np.str_]
 
 @dataclass(frozen=True)
 class Annotations:
-    """One entry for each object."""
+    """The objects in a label file. Each array has one row for each object."""
 
     xy: Floats
     space: Space
-    """Whether `xy` are pixels, map coordinates, or named so that they could be either."""
+    """Whether `xy` holds pixels or map coordinates. Columns named x and y may hold either."""
     crs: str | None = None
     sizes: Floats | None = None
     """The side of a square with the object's area, in the units of `xy`."""
     classes: Texts | None = None
     images: Texts | None = None
-    """The image that each is on, where one file labels several."""
+    """The name of each object's image, in a file that labels several images."""
     listed: tuple[str, ...] = ()
     """Images that the file names, with or without objects."""
     drawn_on: dict[str, tuple[float, ...]] = field(default_factory=dict)
-    """The width and height of each listed image, or under "" of the only one. 0 is unknown."""
+    """The image sizes that the file states, by name, or under "" for its only image."""
     negatives: Floats | None = None
     """Look-alikes that are not objects."""
 
     @classmethod
     def of_boxes(cls, corners: Floats, space: Space = "pixels") -> "Annotations":
-        """From (n, 4) rows of xmin, ymin, xmax, ymax."""
+        """The centres and sizes of boxes, given as (n, 4) rows of xmin, ymin, xmax, ymax."""
         low, high = np.split(np.reshape(corners, (-1, 4)).astype(np.float64), 2, axis=1)
         return cls((low + high) / 2, space, sizes=np.sqrt(np.abs(high - low).prod(axis=1)))
 
@@ -54,4 +54,4 @@ class ImageCounts:
 
     images: Texts
     counts: Floats
-    """NaN where one was left blank."""
+    """A blank count is NaN."""

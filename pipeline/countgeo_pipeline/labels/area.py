@@ -1,4 +1,4 @@
-"""A scene with what is known to be on it. Everything here is in the scene's own pixels."""
+"""A labelled part of a scene. All coordinates here are in the scene's own pixels."""
 
 from dataclasses import dataclass, field, replace
 
@@ -13,11 +13,11 @@ from countgeo_pipeline.imagery.scene import Scene
 class LabelledArea:
     scene: Scene
     region: shapely.Geometry
-    """Where the labels are complete. Ground outside it is unknown, not empty."""
+    """The area in which every object is labelled. The rest is unknown, not empty."""
     dots: Floats = field(default_factory=lambda: np.empty((0, 2)))
     """(n, 2) col and row, all inside the region."""
     total: float | None = None
-    """The region's count, where that is the only label."""
+    """The number of objects in the region, if it has a count and no dots."""
     size_px: float | None = None
     """The typical side of an object, where the labels were boxes."""
     negatives: Floats = field(default_factory=lambda: np.empty((0, 2)))
@@ -29,7 +29,7 @@ class LabelledArea:
         return len(self.dots) if self.total is None else self.total
 
     def within(self, region: shapely.Geometry) -> "LabelledArea":
-        """The part of these dots' ground that lies in a region."""
+        """The part of this area, and of its dots, that lies in another region."""
         region = shapely.intersection(self.region, region)
         shapely.prepare(region)
         dots, negatives = (_inside(xy, region) for xy in (self.dots, self.negatives))

@@ -1,4 +1,4 @@
-"""Labelled ground in pieces small enough to hold in memory, at the working resolution."""
+"""Labelled areas, cut into chunks that fit in memory, at the working resolution."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from countgeo_pipeline.labels.area import LabelledArea
 MAX_COUNTED_SIDE_PX = 1024
 _SIDE_PX = 768
 _CONTEXT_PX = 24
-"""Ground around a labelled region is shown to the network too, as it will be in inference."""
+"""The network also sees this border around a labelled region, as it would in inference."""
 
 
 @dataclass(frozen=True)
@@ -27,16 +27,16 @@ class Chunk:
     pixels: Pixels
     valid: Mask
     known: Mask
-    """Where the labels are complete."""
+    """True for the valid pixels in which every object is labelled."""
     dots: Floats
     negatives: Floats
-    """Both (n, 2), from the chunk's corner."""
+    """Like `dots`, these are (n, 2) col and row, measured from the chunk's corner."""
     total: float | None
 
 
 @dataclass(frozen=True)
 class ChunkPlan:
-    """A chunk that has not been read."""
+    """The position and labels of a chunk whose pixels have not been read yet."""
 
     labelled: LabelledArea
     grid: Grid
@@ -59,12 +59,12 @@ class ChunkPlan:
             inside = geometry_mask([self.region], self.box.shape, corner, invert=True)
         known = valid & inside
         if self.labelled.total is not None and known.sum() < 0.99 * inside.sum():
-            known[:] = False  # A count says nothing of the part of its region that can be seen.
+            known[:] = False  # A count is of no use if part of its region is no-data.
         return Chunk(window.pixels, valid, known, self.dots, self.negatives, self.labelled.total)
 
 
 def plan_chunks(labelled: LabelledArea, scale: Scale) -> Iterator[ChunkPlan]:
-    """Cut labelled ground into chunks, top down. A region that has only a count stays whole."""
+    """Cut an area into chunks, from the top down. An area that has only a count stays whole."""
     scene, grid = labelled.scene, Grid.of(labelled.scene, scale)
     region = transform_shapes(~grid.transform @ scene.transform, np.array([labelled.region]))[0]
     dots, negatives = (grid.from_scene(xy, scene) for xy in (labelled.dots, labelled.negatives))

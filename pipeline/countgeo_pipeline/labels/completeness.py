@@ -14,9 +14,9 @@ from countgeo_pipeline.labels.area import LabelledArea
 Unlabelled = Literal["empty", "unknown"]
 
 FEW_SCENES = 3
-"""So few images, even small ones, are mosaics and not photographs."""
+"""Up to this many images are taken to be mosaics, which may be only partly labelled."""
 _LARGE_SIDE_PX = 2500
-"""Among many images, one smaller than this square is one that a person labels whole."""
+"""In a larger set, an image smaller than this square is taken to be fully labelled."""
 _SMALL_PART = 0.25
 _NEARLY_ALL = 0.7
 
@@ -26,9 +26,9 @@ log = logging.getLogger("countgeo")
 def labelled_region(
     labelled: LabelledArea, unlabelled: Unlabelled | None, skips: bool
 ) -> shapely.Geometry:
-    """The whole scene or, where the rest is `unknown`, the ground around its dots.
+    """The whole scene or, with `--unlabelled unknown`, the area around its dots.
 
-    Where `unknown` `skips` some of many images, the small ones that have labels are whole.
+    When that option `skips` unlabelled images, small labelled ones count as complete.
     """
     scene, dots = labelled.scene, labelled.dots
     large = scene.frame.area >= _LARGE_SIDE_PX**2
@@ -39,14 +39,14 @@ def labelled_region(
     spacing_px = _spacing_px(dots)
     if _share_near(labelled, 5 * spacing_px) >= _NEARLY_ALL:
         return scene.frame
-    log.info("%s: using only the ground around its labels. --regions is more exact.", scene.name)
+    log.info("%s: using only the area around its labels. --regions is more exact.", scene.name)
     # Growing and then shrinking joins each cluster of dots, and leaves a narrow rim around it.
     grown = shapely.union_all(shapely.buffer(shapely.points(dots), 2.5 * spacing_px, quad_segs=4))
     return grown.buffer(-2 * spacing_px, quad_segs=4)
 
 
 def check_spread(labelled: LabelledArea) -> None:
-    """Refuse dots that keep to a small part of their scene."""
+    """Refuse dots that cover only a small part of their scene."""
     if labelled.vouched or not len(labelled.dots):
         return
     # Larger squares would overstate a trial's plots, which can be one row of plants wide.
@@ -54,7 +54,7 @@ def check_spread(labelled: LabelledArea) -> None:
     if share < _SMALL_PART and share < _SMALL_PART * valid_share(labelled.scene):
         raise InputError(
             f"The labels on {labelled.scene.name} cover about {share:.0%} of it. Pass --regions "
-            "with the polygons that were labelled, --unlabelled unknown to use only the ground "
+            "with the polygons that were labelled, --unlabelled unknown to use only the area "
             "around the labels, or --unlabelled empty if the rest holds no objects."
         )
 
@@ -62,7 +62,7 @@ def check_spread(labelled: LabelledArea) -> None:
 def dotted_regions(
     labelled: LabelledArea, regions: Shapes, unlabelled: Unlabelled | None
 ) -> LabelledArea:
-    """The dots in a scene's regions. A file of every plot is easily passed for the dotted ones."""
+    """Keep the dots inside the regions. Refuse if most regions have none: a likely mistake."""
     tree = shapely.STRtree(shapely.points(labelled.dots))
     dotted = np.unique(tree.query(regions, predicate="intersects")[0])
     if unlabelled is None and len(dotted) < len(regions) / 2:
@@ -81,7 +81,7 @@ def _spacing_px(dots: Floats) -> float:
 
 
 def _share_near(labelled: LabelledArea, side_px: float) -> float:
-    """The part of a scene in squares that hold a dot.
+    """The fraction of a scene that is covered by grid squares that hold a dot.
 
     Dots scattered at random fill 86% of squares of three times their spacing, and all of five.
     """
@@ -90,7 +90,7 @@ def _share_near(labelled: LabelledArea, side_px: float) -> float:
 
 
 def neighbour_distances(dots: Floats) -> Floats:
-    """From each dot to its nearest neighbour."""
+    """The distance from each dot to its nearest neighbour."""
     from scipy.spatial import KDTree
 
     return np.asarray(KDTree(dots).query(dots, k=2)[0][:, 1]) if len(dots) > 1 else np.empty(0)

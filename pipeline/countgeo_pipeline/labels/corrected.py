@@ -1,4 +1,4 @@
-"""An output of `infer` as labels: its points, as a user has corrected them."""
+"""Using the points of an `infer` output as labels, after a user has corrected them."""
 
 import logging
 from collections import defaultdict
@@ -28,21 +28,21 @@ log = logging.getLogger("countgeo")
 def load_corrected(
     scenes: list[Scene], output: Output, chosen: Fields | None
 ) -> list[LabelledArea]:
-    """An output knows where its points are complete. Other ground is unknown, not empty.
+    """The output's points on each scene, labelling only the area that was counted.
 
-    `chosen` are the regions that the user has checked, where that is not all.
+    `chosen` limits that area to the regions that the user has checked.
     """
     done = {row.name: index for index, row in enumerate(output.scenes) if row.is_done}
     rows = [
         done.get(name or "") for name in pair_names([row.name for row in output.scenes], scenes)
     ]
     groups = [None if row is None else output.scenes[row].group for row in rows]
-    annotations, placer, labelled = dict(_marks(output, groups)), Placer(), []
+    annotations, placer, labelled = dict(_points_by_group(output, groups)), Placer(), []
     regions = _counted_regions(output, scenes, groups)
     for scene, row, group, region in zip(scenes, rows, groups, regions, strict=True):
         if row is None or group is None or not region.area:
             continue
-        region -= _painted_over(output, row, done.values(), scene)
+        region -= _covered_by_later(output, row, done.values(), scene)
         dots = scene.to_pixels(annotations[group].xy, output.crs)
         dots = placer.place(
             Annotations(dots[scene.contains(dots)], "pixels"), scene, output.path
@@ -56,24 +56,26 @@ def load_corrected(
     if not labelled:
         within = " within --regions" if chosen else ""
         raise InputError(
-            f"{output.path} counted no ground{within} on any of the images, such as "
+            f"{output.path} counted no area{within} on any of the images, such as "
             f"{scenes[0].name}. Give the scenes that it lists, under the same file names."
         )
     if unused := len(scenes) - len(labelled):
-        log.warning("Left out %d images on which %s has no labelled ground.", unused, output.path)
+        log.warning("Left out %d images on which %s has no labelled area.", unused, output.path)
     return labelled
 
 
-def _painted_over(output: Output, row: int, done: Iterable[int], scene: Scene) -> shapely.Geometry:
-    """Where a later scene of the mosaic won, in this one's pixels. The points are that one's."""
+def _covered_by_later(
+    output: Output, row: int, done: Iterable[int], scene: Scene
+) -> shapely.Geometry:
+    """The part of a scene, in its pixels, that was counted on a later scene of its mosaic."""
     groups = [scene.group for scene in output.scenes]
     later = output.footprints[[at for at in done if at > row and groups[at] == groups[row]]]
     over = later[shapely.intersects(later, output.footprints[row])]
     return shapely.union_all(scene.shapes_to_pixels(over, output.crs))
 
 
-def _marks(output: Output, groups: list[str | None]) -> Iterator[tuple[str, Annotations]]:
-    """The points of each of these mosaics. Another flight's lie on the same ground."""
+def _points_by_group(output: Output, groups: list[str | None]) -> Iterator[tuple[str, Annotations]]:
+    """The points of each group, kept apart because repeat flights cover the same area."""
     if not output.settings.rules.blend.pet:
         raise InputError(f"{output.path} has no points. Run infer again without --no-points.")
     batches = [(points.xy, points.mosaics) for points in output.points()]
@@ -84,7 +86,7 @@ def _marks(output: Output, groups: list[str | None]) -> Iterator[tuple[str, Anno
 
 
 def _counted_regions(output: Output, scenes: list[Scene], groups: list[str | None]) -> Shapes:
-    """For each scene, in its pixels, the ground that has points: counted, and in a field."""
+    """For each scene, the area in its pixels that was counted and lies inside a field."""
     covered: dict[tuple[str, Grid], list[shapely.Polygon]] = defaultdict(list)
     for (mosaic, grid, box), count_map in output.count_maps():
         if mosaic in groups:

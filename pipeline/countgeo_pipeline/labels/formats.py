@@ -38,7 +38,7 @@ _MALFORMED = (
 
 
 def read_label_file(path: Path, scene: Scene, layer: str | None) -> Annotations | ImageCounts:
-    """Read any label file. `scene` gives its size to the formats that are relative to one."""
+    """Read any label file. YOLO text and masks need the size of their `scene`."""
     suffix = path.suffix.lower()
     if suffix in VECTOR_SUFFIXES:
         return _read_vector(path, layer)
@@ -91,7 +91,7 @@ def _read_vector(path: Path, layer: str | None) -> Annotations:
 
 
 def _read_yolo(path: Path, scene: Scene) -> Annotations:
-    """Lines of a class, then a box's centre and size or a polygon's corners, from 0 to 1."""
+    """Each line is a class, then a box's centre and size or a polygon's corners, from 0 to 1."""
     lines = [line.split() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
     rows = [np.array(line[1:], dtype=np.float64) for line in lines]
     boxes, posed = [], _are_poses([values for values in rows if len(values) >= 6])

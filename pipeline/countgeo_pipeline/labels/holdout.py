@@ -1,4 +1,4 @@
-"""Setting labelled ground aside for validation."""
+"""Setting labelled areas aside for validation."""
 
 import math
 
@@ -13,7 +13,7 @@ from countgeo_pipeline.imagery.grid import Scale
 from countgeo_pipeline.labels.area import LabelledArea
 from countgeo_pipeline.statistics.intervals import LEAST_SAMPLES
 
-_ONE_IN = 6
+_HOLD_ONE_IN = 6
 _HELD_BLOCKS = 8
 _MAX_BLOCK_PX = 512
 _MIN_BLOCK_PX = 64
@@ -37,15 +37,15 @@ def blocks_of(
 def hold_out(
     labelled: list[LabelledArea], scale: Scale, seed: int
 ) -> tuple[list[LabelledArea], list[LabelledArea]]:
-    """Split into training and validation ground that do not overlap.
+    """Split the areas into training and validation sets that do not overlap.
 
-    Whole images or regions are held out where there are enough, and else blocks of them. They are
-    taken evenly through the order of their counts, so that both sides see sparse and dense ground.
+    Whole images or regions are held out if there are enough, and otherwise blocks of them. They
+    are sorted by count and picked at even steps, so that both sets have sparse and dense areas.
     """
     pieces = _distinct(labelled)
     areas_px = [item.region.area / math.prod(scale.pixels_of(item.scene)) for item in pieces]
-    if len(pieces) < 2 * _ONE_IN or max(areas_px) > 2048**2:
-        side_px = math.sqrt(sum(areas_px) / (_HELD_BLOCKS * _ONE_IN))
+    if len(pieces) < 2 * _HOLD_ONE_IN or max(areas_px) > 2048**2:
+        side_px = math.sqrt(sum(areas_px) / (_HELD_BLOCKS * _HOLD_ONE_IN))
         side_px = min(max(side_px, _MIN_BLOCK_PX), _MAX_BLOCK_PX)
         pieces = [block for item in pieces for block in blocks_of(item, scale, side_px)]
     occupied = sum(piece.count > 0 for piece in pieces)
@@ -55,14 +55,14 @@ def hold_out(
             "validation. Label more, pass --val, or pass a finer --working-resolution."
         )
     shuffled = [pieces[at] for at in np.random.default_rng(seed).permutation(len(pieces))]
-    step = max(_ONE_IN, math.ceil(sum(areas_px) / _MAX_HELD_OUT_PX))
+    step = max(_HOLD_ONE_IN, math.ceil(sum(areas_px) / _MAX_HELD_OUT_PX))
     ordered = sorted(shuffled, key=lambda piece: -piece.count)
     training, held = divide(labelled, ordered[min(step, occupied) // 2 :: step])
     return training, _in_enough_blocks(held, scale)
 
 
 def _in_enough_blocks(held: list[LabelledArea], scale: Scale) -> list[LabelledArea]:
-    """The largest blocks of which there are enough for intervals, if the ground allows any."""
+    """Cut the areas into the largest blocks that are numerous enough to calibrate intervals."""
     for side_px in np.geomspace(_MAX_BLOCK_PX, _MIN_BLOCK_PX, 13):
         blocks = [block for item in held for block in blocks_of(item, scale, side_px)]
         if len(blocks) >= LEAST_SAMPLES:
@@ -73,27 +73,25 @@ def _in_enough_blocks(held: list[LabelledArea], scale: Scale) -> list[LabelledAr
 def divide(
     labelled: list[LabelledArea], held: list[LabelledArea]
 ) -> tuple[list[LabelledArea], list[LabelledArea]]:
-    """What lies off the held ground, and what lies on it, in any image of any date."""
-    off: list[LabelledArea] = []
-    on: list[LabelledArea] = []
-    for item, shared in zip(labelled, _shared_ground(labelled, held), strict=True):
+    """Split areas into the parts outside `held` and the parts inside, on images of any date."""
+    outside: list[LabelledArea] = []
+    inside: list[LabelledArea] = []
+    for item, shared in zip(labelled, _overlaps(labelled, held), strict=True):
         if shared.area < 1e-3 * item.region.area and shared.area < _MIN_BLOCK_PX:
-            off.append(item)
+            outside.append(item)
         elif item.total is not None:
-            (on if shared.area > 0.1 * item.region.area else off).append(item)
+            (inside if shared.area > 0.1 * item.region.area else outside).append(item)
         else:
-            on.append(item.within(shared))
-            off.append(item.within(item.region - shared))
-    # Reprojection leaves hairlines, where the same ground was meant.
-    return [item for item in off if item.region.area > item.region.length / 2], on
+            inside.append(item.within(shared))
+            outside.append(item.within(item.region - shared))
+    # Drop the slivers that reprojection leaves between outlines of the same area.
+    return [item for item in outside if item.region.area > item.region.length / 2], inside
 
 
-def _shared_ground(
-    labelled: list[LabelledArea], held: list[LabelledArea]
-) -> list[shapely.Geometry]:
-    """The part of each item's region that is held, in its own pixels."""
-    tree, shared = shapely.STRtree(_places(held)), []
-    for item, place in zip(labelled, _places(labelled), strict=True):
+def _overlaps(labelled: list[LabelledArea], held: list[LabelledArea]) -> list[shapely.Geometry]:
+    """The part of each area that overlaps a held-out one, in its own scene's pixels."""
+    tree, shared = shapely.STRtree(_in_lon_lat(held)), []
+    for item, place in zip(labelled, _in_lon_lat(labelled), strict=True):
         parts = []
         for other in (held[at] for at in tree.query(place)):
             if other.scene.source == item.scene.source:
@@ -106,8 +104,8 @@ def _shared_ground(
 
 
 def _distinct(labelled: list[LabelledArea]) -> list[LabelledArea]:
-    """Without the items that mostly repeat the ground of an earlier one."""
-    places = _places(labelled)
+    """Drop each area that an earlier one mostly covers, as on a repeat flight."""
+    places = _in_lon_lat(labelled)
     tree = shapely.STRtree(places)
 
     def repeats(index: int) -> bool:
@@ -118,6 +116,6 @@ def _distinct(labelled: list[LabelledArea]) -> list[LabelledArea]:
     return [item for at, item in enumerate(labelled) if not (item.scene.crs and repeats(at))]
 
 
-def _places(labelled: list[LabelledArea]) -> Shapes:
-    """Each region on one map. That of an image with no CRS stays in the image's own space."""
+def _in_lon_lat(labelled: list[LabelledArea]) -> Shapes:
+    """Each region in longitude and latitude, or in its image's coordinates if that has no CRS."""
     return np.array([i.scene.shapes_to_map(np.array([i.region]), LON_LAT)[0] for i in labelled])

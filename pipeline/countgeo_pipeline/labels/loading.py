@@ -1,4 +1,4 @@
-"""Joining scenes, label files and regions into labelled ground."""
+"""Joining scenes, label files and regions into labelled areas."""
 
 import logging
 from collections import defaultdict
@@ -32,7 +32,7 @@ from countgeo_pipeline.tiling.survey import list_failures
 log = logging.getLogger("countgeo")
 
 Found = tuple[Path, Annotations | float]
-"""A scene's label file, and its marks in that scene's pixels or its count."""
+"""A scene's label file, with either its labels in that scene's pixels or its count."""
 
 
 @dataclass(kw_only=True)
@@ -58,7 +58,7 @@ def load_labels(
 ) -> list[LabelledArea]:
     """Read one label file, a folder of them, or with no path, the files beside the scenes.
 
-    `regions` are the polygons of `options.regions`, once read.
+    `regions` holds the polygons of the file that `options.regions` names.
     """
     if path and not path.exists():
         raise InputError(

@@ -12,7 +12,7 @@ from countgeo_pipeline.imagery.sources import IMAGE_SUFFIXES, files_under
 from countgeo_pipeline.labels.formats import COWC_SUFFIX, SUFFIXES
 
 _METADATA = (".shp.xml", ".tif.xml")
-"""ArcGIS leaves these beside every file that it touches."""
+"""ArcGIS writes these metadata files, which hold no labels."""
 
 
 def pair_files(folder: Path | None, scenes: Sequence[Scene]) -> list[Path | None]:
@@ -28,7 +28,7 @@ def pair_files(folder: Path | None, scenes: Sequence[Scene]) -> list[Path | None
 
 
 def pair_names(names: Iterable[str], scenes: Sequence[Scene]) -> list[str | None]:
-    """For each scene, the name that has its stem. Folders decide between namesakes."""
+    """For each scene, the name with the same stem. If several have it, their folders decide."""
     by_stem = defaultdict(list)
     for name in names:
         by_stem[_stem(name)].append(name)
@@ -37,8 +37,8 @@ def pair_names(names: Iterable[str], scenes: Sequence[Scene]) -> list[str | None
     paired: dict[str, Scene] = {}
     chosen: list[str | None] = []
     for scene in scenes:
-        likeness = {name: _likeness(name, scene) for name in by_stem[_stem(scene.name)]}
-        best = [name for name in likeness if likeness[name] == max(likeness.values())]
+        similarity = {name: _similarity(name, scene) for name in by_stem[_stem(scene.name)]}
+        best = [name for name in similarity if similarity[name] == max(similarity.values())]
         if len(best) > 1:
             raise InputError(
                 f"Both {best[0]} and {best[1]} could label {scene.name}. Keep one, or pass it as "
@@ -71,7 +71,7 @@ def _stem(name: str) -> str:
     return stem.name
 
 
-def _likeness(name: str, scene: Scene) -> tuple[int, int]:
+def _similarity(name: str, scene: Scene) -> tuple[int, int]:
     """How many folders a name shares with a scene's path: next to the file, then anywhere."""
     ours, theirs = _parts(name)[-2::-1], _parts(scene.source)[-2::-1]
     nearest = takewhile(lambda pair: pair[0] == pair[1], zip(ours, theirs, strict=False))

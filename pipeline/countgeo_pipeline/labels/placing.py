@@ -1,4 +1,4 @@
-"""Putting marks on a scene's pixels, and noticing when they do not belong there."""
+"""Converting labels to a scene's pixels, and refusing those that do not fit it."""
 
 import logging
 from dataclasses import dataclass, field, replace
@@ -20,7 +20,7 @@ log = logging.getLogger("countgeo")
 
 @dataclass
 class Placer:
-    """Places the marks of any number of files, and then reports on all of them at once."""
+    """Places the labels of any number of files, and then warns about all of them at once."""
 
     outside: list[Path] = field(default_factory=list)
     repeated: list[Path] = field(default_factory=list)
@@ -28,11 +28,11 @@ class Placer:
     def place(
         self, annotations: Annotations, scene: Scene, path: Path, listed_as: str = ""
     ) -> Annotations:
-        """Marks that are all meant for this scene."""
+        """Convert labels that all belong to this scene to its pixels."""
         _check_image_size(annotations.drawn_on.get(listed_as), scene, path)
         if annotations.space == "either":
-            annotations = _settle(annotations, scene, path)
-        check_axes(annotations, [scene], path)
+            annotations = _pixels_or_map(annotations, scene, path)
+        _check_axes(annotations, [scene], path)
         placed = _in_pixels(annotations, scene)
         inside = scene.contains(placed.xy, _SLACK_PX)
         if len(inside) and inside.mean() < 0.5:
@@ -48,8 +48,8 @@ class Placer:
     def spread(
         self, annotations: Annotations, scenes: list[Scene], path: Path
     ) -> list[Annotations]:
-        """Marks in map coordinates: each scene gets those that lie on it."""
-        check_axes(annotations, scenes, path)
+        """Give each scene those of the labels, in map coordinates, that lie on it."""
+        _check_axes(annotations, scenes, path)
         used = np.zeros(len(annotations.xy), dtype=bool)
         shares = []
         tree = shapely.STRtree(shapely.points(annotations.xy))
@@ -88,14 +88,12 @@ class Placer:
         return replace(annotations[first], xy=scene.clamp(annotations.xy[first]))
 
 
-def check_axes(annotations: Annotations, scenes: list[Scene], path: Path) -> None:
-    """Refuse marks that miss the scenes as they stand, and fit with x and y exchanged."""
+def _check_axes(annotations: Annotations, scenes: list[Scene], path: Path) -> None:
+    """Refuse labels that miss the scenes, but would fit with x and y exchanged."""
     if not len(annotations.xy):
         return
     fit = _fit(annotations, scenes)
-    if fit < 0.95 and _fit(replace(annotations, xy=annotations.xy[:, ::-1]), scenes) > max(
-        0.99, fit
-    ):
+    if fit < 0.95 and _fit(replace(annotations, xy=annotations.xy[:, ::-1]), scenes) > 0.99:
         raise InputError(
             f"{path} seems to have x and y swapped: {1 - fit:.0%} of its labels miss the imagery "
             "as they stand, and they fit when exchanged. Exchange the two columns."
@@ -123,13 +121,13 @@ def _check_image_size(stated: tuple[float, ...] | None, scene: Scene, path: Path
 
 
 def _fit(annotations: Annotations, scenes: list[Scene]) -> float:
-    """The share of the marks, or of a thousand of them, that lies on some scene."""
+    """The fraction of the labels that lie on any scene, from a sample of up to 1,000."""
     sample = annotations[np.arange(0, len(annotations.xy), len(annotations.xy) // 1000 + 1)]
     inside = [scene.contains(_in_pixels(sample, scene).xy, _SLACK_PX) for scene in scenes]
     return float(np.any(inside, axis=0).mean())
 
 
-def _settle(annotations: Annotations, scene: Scene, path: Path) -> Annotations:
+def _pixels_or_map(annotations: Annotations, scene: Scene, path: Path) -> Annotations:
     """Columns named x and y can hold pixels or map coordinates. Take whichever is on the scene."""
     as_pixels, on_map = replace(annotations, space="pixels"), replace(annotations, space="map")
     if not len(annotations.xy):

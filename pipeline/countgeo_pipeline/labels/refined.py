@@ -1,4 +1,4 @@
-"""Refined labels, written so that they can be reviewed, and then trained on."""
+"""Writing refined labels to a file that can be reviewed and then trained on."""
 
 import csv
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from countgeo_pipeline.tiling.mosaics import Mosaic
 
 @dataclass(frozen=True)
 class Refined:
-    """One scene's labels, in its own pixels."""
+    """One scene's labels before and after refining, in its own pixels."""
 
     scene: Scene
     before: Floats
@@ -46,7 +46,7 @@ class Refined:
 
 
 def check_format(path: Path, scenes: list[Scene]) -> None:
-    """Points on a map are read back by place, so they cannot tell apart images of one place."""
+    """Refuse a GeoPackage for overlapping images: its points are paired with them by location."""
     if path.suffix.lower() not in (".gpkg", ".csv"):
         raise InputError(f"--out {path} must end in .gpkg or .csv.")
     shared_map = len(scenes) > 1 and path.suffix.lower() == ".gpkg"

@@ -1,4 +1,4 @@
-"""How large the labelled objects are, and how close together, from dots alone if need be."""
+"""Measuring the size and spacing of the labelled objects, from boxes or from dots alone."""
 
 import math
 from collections.abc import Sequence
@@ -16,15 +16,15 @@ _SAMPLE_SCENES = 24
 _SAMPLE_DOTS = 480
 _RINGS = 24
 _BOX_PER_APPARENT = 1.25
-"""Where boxes are known too, of wheat, cars and trees, they are about this much the larger."""
+"""On wheat, cars and trees, labelled boxes are about this many times the apparent size."""
 
 
 @dataclass(frozen=True)
 class Sizes:
-    """In pixels of the scale that they were measured at."""
+    """Both lengths are in pixels of the scale that was given to `measure_sizes`."""
 
     object_px: float
-    """0 where it cannot be told."""
+    """The typical side of an object, or 0 if it could not be measured."""
     spacing_px: float
     """The median distance from an object to its nearest neighbour."""
 
@@ -34,7 +34,7 @@ def measure_sizes(labelled: Sequence[LabelledArea], scale: Scale) -> Sizes:
     per_px = [math.sqrt(math.prod(scale.pixels_of(item.scene))) for item in occupied]
     pairs = list(zip(occupied, per_px, strict=True))
     if occupied[0].total is not None:
-        # Scattered at random, objects stand half the side of their share of the ground apart.
+        # For objects scattered at random, the spacing is about sqrt(area per object) / 2.
         apart_px = np.median([math.sqrt(i.region.area / i.count) / 2 / px for i, px in pairs])
         return Sizes(0, float(apart_px))
 
@@ -48,16 +48,15 @@ def measure_sizes(labelled: Sequence[LabelledArea], scale: Scale) -> Sizes:
 
 
 def _apparent_size(labelled: list[LabelledArea], scale: Scale, spacing_px: float) -> float:
-    """Stack the pictures around the dots: an object ends where they stop agreeing with each other.
+    """Estimate the objects' diameter from a stack of crops that are centred on the dots.
 
-    Near the dot, the stack's mean differs from the ground's, or, for objects of many colours, its
-    spread does. The size is the diameter at which that contrast has fallen to a quarter.
-    It is 0 where the dots are too few for any contrast to stand out.
+    Near the centre, the stack's mean or standard deviation differs from the background's. The
+    result is the diameter at which that contrast falls to a quarter, or 0 if it is lost in noise.
     """
     step = max(1.5 * spacing_px / _RINGS, 1)
-    pictures = _pictures(labelled, Scale(scale.size * step, scale.in_metres))
+    crops = _crops(labelled, Scale(scale.size * step, scale.in_metres))
     ring = np.hypot(*np.mgrid[-_RINGS : _RINGS + 1, -_RINGS : _RINGS + 1]).round().astype(int)
-    planes = np.ma.concatenate([pictures.mean(axis=0), pictures.std(axis=0)])
+    planes = np.ma.concatenate([crops.mean(axis=0), crops.std(axis=0)])
     profiles = np.ma.stack([planes[:, ring == radius].mean(axis=1) for radius in range(_RINGS)])
     contrast = np.linalg.norm((profiles - profiles[_RINGS // 2 :].mean(axis=0)).filled(0), axis=1)
     noise = np.linalg.norm(planes[:, ring >= _RINGS // 2].std(axis=1).filled(0))
@@ -66,13 +65,13 @@ def _apparent_size(labelled: list[LabelledArea], scale: Scale, spacing_px: float
         return 0
     edge = peak + int(np.append(contrast[peak:] <= contrast[peak] / 4, True).argmax())
     size_px = 2 * step * (edge - 0.5)
-    if edge <= _RINGS // 4 and step > 1:  # Too few rings to tell. Look closer.
+    if edge <= _RINGS // 4 and step > 1:  # Too few rings: measure again at a finer scale.
         return _apparent_size(labelled, scale, size_px)
     return size_px
 
 
-def _pictures(labelled: list[LabelledArea], scale: Scale) -> np.ma.MaskedArray:
-    """(dots, bands, side, side), each scene's brought to a mean of 0 and a spread of 1."""
+def _crops(labelled: list[LabelledArea], scale: Scale) -> np.ma.MaskedArray:
+    """Crops around a sample of the dots, standardised per scene -> (dots, bands, side, side)."""
     chosen = labelled[:: math.ceil(len(labelled) / _SAMPLE_SCENES)]
     stacks = []
     for item in chosen:

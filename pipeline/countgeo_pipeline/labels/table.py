@@ -1,4 +1,4 @@
-"""Labels in a CSV, as spreadsheets save it."""
+"""Reading labels from a table of points, boxes or counts."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -71,7 +71,7 @@ def _find_table(path: Path, text: str) -> Table:
 
 def _check_one_meaning(table: Table, layout: tuple[str, ...]) -> None:
     names = set(table.header)
-    # In a field trial, col and row number the plots. In our own points, they are pixels.
+    # In a field trial, col and row number the plots. In countgeo's own CSVs, they are pixels.
     if layout == ("col", "row") and not {"image", "score"} <= names:
         other = _layout([name for name in table.header if name not in (*layout, "count")])
         if other:

@@ -28,7 +28,7 @@ _ORDER = (
 @dataclass(frozen=True)
 class Corners:
     xy: Floats
-    """(4, 2) round the trial, from its first plot and along its first row."""
+    """The (4, 2) corners in order: from the first plot, along the first row, and on round."""
     crs: str | None
 
     @property
@@ -43,14 +43,14 @@ class Corners:
         return (first + last) / 2, (left + right) / 2
 
     def at(self, along: Floats, across: Floats) -> Floats:
-        """The places at these shares of the way along the rows and across them -> (..., 2)."""
+        """The points at these fractions of the way along the rows and across them -> (..., 2)."""
         u, v = along[..., None], across[..., None]
         a, b, c, d = self.xy
         return np.asarray((1 - v) * (a + u * (b - a)) + v * (d + u * (c - d)))
 
 
-def read_corners(given: GivenCorners, crs: str | None, usual_crs: str | None) -> Corners:
-    """`crs` is the user's, and wins. `usual_crs` serves where the corners state none."""
+def read_corners(given: GivenCorners, crs: str | None, default_crs: str | None) -> Corners:
+    """The CRS is `crs` if given, else the one that the file states, else `default_crs`."""
     if isinstance(given, str) and re.fullmatch(r"[\d\s.,;()\[\]+-]*", given):
         name, xy, stated = "--corners", _typed(given), None
     elif isinstance(given, str | Path):
@@ -59,7 +59,7 @@ def read_corners(given: GivenCorners, crs: str | None, usual_crs: str | None) ->
         name, xy, stated = "--corners", _pairs(given), None
     if xy.shape != (4, 2):
         raise InputError(f"{name} has {len(xy)} corners, and a trial has four. {_ORDER}")
-    crs = crs_name(crs) if crs else stated or usual_crs
+    crs = crs_name(crs) if crs else stated or default_crs
     if crs and not is_on_earth(crs):
         raise InputError(f"--crs {crs[:40]} is not on the Earth. Give one such as EPSG:32612.")
     lon_lat = reproject(xy, crs, LON_LAT)
@@ -68,7 +68,7 @@ def read_corners(given: GivenCorners, crs: str | None, usual_crs: str | None) ->
             f"{name} has coordinates that {crs[:40]} cannot hold. Give x before y, so longitude "
             "before latitude, and correct a wrong CRS with --crs."
         )
-    for order in ([0, 1, 2, 3], [0, 1, 3, 2]):  # People also list them as they would read them.
+    for order in ([0, 1, 2, 3], [0, 1, 3, 2]):  # Round the trial, or in reading order.
         if _is_convex(xy[order]):
             return Corners(xy[order], crs)
     raise InputError(f"{name} does not go round four corners. {_ORDER}")

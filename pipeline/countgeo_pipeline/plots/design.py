@@ -35,9 +35,9 @@ def join_design(plots: pa.Table, path: Path, join: Sequence[str], numbered: bool
     user chose a numbering, and so expects the design to agree with it.
     """
     table = _read(path, [_name(title) for title in join])
-    keys = [_name(title) for title in join] or _usual_keys(table)
-    ours = ["plot"] if len(keys) == 1 else ["row", "column"]
-    lines = _lines_of(plots, ours, table, keys)
+    keys = [_name(title) for title in join] or _default_keys(table)
+    plot_keys = ["plot"] if len(keys) == 1 else ["row", "column"]
+    lines = _lines_of(plots, plot_keys, table, keys)
     if unlisted := lines.null_count:
         example = plots.filter(lines.is_null()).to_pylist()[0]
         log.warning(
@@ -50,14 +50,19 @@ def join_design(plots: pa.Table, path: Path, join: Sequence[str], numbered: bool
         values = _typed(table, at).take(lines)
         title = " ".join(table.titles[at].split())
         is_filled = values.null_count < len(values)
-        if name == "plot" and "plot" not in ours and table.header.count(name) == 1 and is_filled:
+        if (
+            name == "plot"
+            and "plot" not in plot_keys
+            and table.header.count(name) == 1
+            and is_filled
+        ):
             if numbered and not _agree(values, columns["plot"]):
                 log.warning("%s numbers its plots otherwise, and its numbers are kept.", path)
             columns["plot"] = values
         elif name in columns and _agree(values, columns[name]):
             continue
         elif title or is_filled:
-            if name in ("row", "column") and ours == ["plot"]:
+            if name in ("row", "column") and plot_keys == ["plot"]:
                 log.warning(
                     "The %ss in %s are not those of its plots. Check --numbering and the order of "
                     "the corners.",
@@ -101,12 +106,12 @@ def _read(path: Path, keys: list[str]) -> Table:
 
 
 def _name(title: str) -> str:
-    """What is in brackets stays: `Plot (m2)` is an area, and no key."""
+    """Normalise a title. Text in brackets is kept, so that `Plot (m2)` is not taken as `plot`."""
     letters = re.sub(r"[\W_]", "", title.lower())
     return _NAMES.get(letters, letters)
 
 
-def _usual_keys(table: Table) -> list[str]:
+def _default_keys(table: Table) -> list[str]:
     if {"row", "column"} <= set(table.header):
         return ["row", "column"]
     if "range" in table.header:
@@ -117,9 +122,9 @@ def _usual_keys(table: Table) -> list[str]:
     return ["plot"]
 
 
-def _lines_of(plots: pa.Table, ours: list[str], table: Table, keys: list[str]) -> pa.Array:
-    """For each plot, its place among the table's rows, or null."""
-    places = zip(*(plots[name].to_pylist() for name in ours), strict=True)
+def _lines_of(plots: pa.Table, plot_keys: list[str], table: Table, keys: list[str]) -> pa.Array:
+    """For each plot, the index of its row in the table, or null if it has none."""
+    places = zip(*(plots[name].to_pylist() for name in plot_keys), strict=True)
     lines: dict[tuple[float, ...], int | None] = dict.fromkeys(places)
     try:
         numbers = table.numbers(tuple(keys))
@@ -130,7 +135,7 @@ def _lines_of(plots: pa.Table, ours: list[str], table: Table, keys: list[str]) -
         if any(value != value for value in key):
             raise table.fault(at, f"it has no {' or no '.join(keys)}. Fill it in, or delete it")
         if key not in lines:
-            raise table.fault(at, f"{named} is not in the trial, {_extent(plots, ours)}")
+            raise table.fault(at, f"{named} is not in the trial, {_extent(plots, plot_keys)}")
         if (earlier := lines[key]) is not None:
             cause = f"{named} is also on line {table.rows[earlier][0]}"
             raise table.fault(at, f"{cause}. Keep one line for each plot of one trial")
@@ -138,19 +143,17 @@ def _lines_of(plots: pa.Table, ours: list[str], table: Table, keys: list[str]) -
     return pa.array(lines.values(), pa.int64())
 
 
-def _extent(plots: pa.Table, ours: list[str]) -> str:
-    values = {name: plots[name].to_numpy() for name in ours}
+def _extent(plots: pa.Table, plot_keys: list[str]) -> str:
+    values = {name: plots[name].to_numpy() for name in plot_keys}
     spans = " and ".join(f"{name}s {v.min()} to {v.max()}" for name, v in values.items())
-    options = (
-        "--rows, --columns, --first and --step" if ours == ["plot"] else "--rows and --columns"
-    )
-    return f"which has {spans}. Check {options}"
+    options = ", --columns, --first and --step" if plot_keys == ["plot"] else " and --columns"
+    return f"which has {spans}. Check --rows{options}"
 
 
 def _typed(table: Table, at: int) -> pa.Array:
-    """Numbers where nothing is lost by it. Entries such as 007, 1.10 and 1E5 are names."""
+    """A column as numbers, or as text if a value such as 007, 1.10 or 1E5 would be changed."""
     title = table.titles[at].strip() or f"column {at + 1}"
-    # Two titles may share a name, so the column is fetched by its place.
+    # Two titles may share a name, so the column is fetched by its index.
     alone = replace(table, header=[""] * at + [title])
     found = alone.texts(title)
     texts: list[str] = [] if found is None else found.tolist()
@@ -165,6 +168,6 @@ def _typed(table: Table, at: int) -> pa.Array:
     return pa.array([text or None for text in texts], pa.string())
 
 
-def _agree(theirs: pa.Array, ours: pa.Array) -> bool:
-    pairs = zip(theirs.to_pylist(), ours.to_pylist(), strict=True)
-    return all(their in (None, our) for their, our in pairs)
+def _agree(design: pa.Array, layout: pa.Array) -> bool:
+    pairs = zip(design.to_pylist(), layout.to_pylist(), strict=True)
+    return all(stated in (None, expected) for stated, expected in pairs)

@@ -33,9 +33,8 @@ def metric_crs(scene: Scene, chosen: str | None) -> str:
 
 
 def squares_over(scenes: list[Scene], side: float, crs: str | None) -> tuple[pa.Table, Shapes]:
-    """The squares of the CRS's own lattice that hold some of a scene, from the top left.
-
-    A square keeps its place and its name whichever scenes are given.
+    """The squares that overlap a scene, from the top left. They start at multiples of `side`,
+    so a square has the same position and name whichever scenes are given.
     """
     footprints = np.array([scene.footprint(crs) for scene in scenes])
     found = np.empty((0, 2), np.int64)

@@ -25,7 +25,7 @@ class Layout:
     numbering: Numbering = "row-wise"
     first: int = 1
     step: int | None = None
-    """From the lowest number of one row, or column, to that of the next."""
+    """The difference between the first plot numbers of successive rows, or columns."""
 
     def __post_init__(self) -> None:
         if min(self.rows, self.columns) < 1:
@@ -49,7 +49,7 @@ class Layout:
 
     @property
     def _lines(self) -> tuple[int, int]:
-        """How many lines the numbers run along, and the plots in each."""
+        """The number of rows or columns that the numbering follows, and the plots in each."""
         return (self.columns, self.rows) if self._by_column else (self.rows, self.columns)
 
     def table(self) -> pa.Table:
@@ -65,7 +65,7 @@ class Layout:
     def plot_size(
         self, corners: Corners, row_alley: float, column_alley: float
     ) -> tuple[float, float]:
-        """Along a row and across it. Lengths are in the unit of the corners' sides."""
+        """A plot's length along its row and across it, in the unit of `Corners.sides`."""
         along, across = corners.sides()
         return (
             _without_alleys(along, self.columns, column_alley, "column"),
@@ -73,7 +73,7 @@ class Layout:
         )
 
     def shapes(self, corners: Corners, row_alley: float, column_alley: float) -> Shapes:
-        """In the order of `table`. Alleys lie between plots, so the outer ones meet the corners."""
+        """The plots' polygons, in the order of `table`. Alleys lie only between plots."""
         table, (along, across) = self.table(), corners.sides()
         self.plot_size(corners, row_alley, column_alley)
         u = _edges(table["column"].to_numpy(), self.columns, column_alley / along)
@@ -83,10 +83,9 @@ class Layout:
 
 
 def with_field_ids(plots: pa.Table) -> pa.Table:
-    """Add the name that counts will carry: the plot's own or, if it has none, its place.
+    """Add `field_id`: the plot's number or, if that is blank or repeated, its row and column.
 
-    With a blank or a repeat in it, `infer` would number the fields itself, and its numbers would
-    pass for those of the plots.
+    Without unique ids, `infer` would write row numbers, which are easily taken for plot numbers.
     """
     ids = plots["plot"]
     names, rows, columns = (plots[name].to_pylist() for name in ("plot", "row", "column"))
@@ -108,6 +107,6 @@ def _without_alleys(side: float, plots: int, alley: float, name: str) -> float:
 
 
 def _edges(numbers: Ints, plots: int, alley: float) -> Floats:
-    """Where each plot starts and ends, as shares of a side -> (n, 2)."""
+    """Where each plot starts and ends, as fractions of a side -> (n, 2)."""
     pitch = (1 + alley) / plots
     return np.column_stack([(numbers - 1) * pitch, numbers * pitch - alley])

@@ -84,7 +84,7 @@ def test_a_point_finds_its_group_by_its_scene(lively_model):
 
 def test_an_output_without_points_or_of_other_scenes_is_refused(disc_model):
     countgeo.infer("may.tif", model=disc_model)
-    with pytest.raises(countgeo.InputError, match="counted no ground on any of the images"):
+    with pytest.raises(countgeo.InputError, match="counted no area on any of the images"):
         Inputs().open_labelled("june.tif", "counts.gpkg")
     countgeo.infer("may.tif", model=disc_model, points=False, overwrite=True)
     with pytest.raises(countgeo.InputError, match="without --no-points"):

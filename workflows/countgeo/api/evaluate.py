@@ -47,8 +47,8 @@ def evaluate(
     samples, scale = inputs.open_labelled_for(card.imagery, images, labels)
     if not inputs.count_column and (fields := inputs.open_fields()):
         samples = _by_field(samples, fields)
-    usual = Length(card.calibration.radius_px * scale.size, scale.in_metres)
-    within = Length.parse(radius, "--radius") if radius else usual
+    default = Length(card.calibration.radius_px * scale.size, scale.in_metres)
+    within = Length.parse(radius, "--radius") if radius else default
     check_radius(within, samples)
 
     counter, predictions = Counter(stored.model, scale, device, precision), []
@@ -70,7 +70,7 @@ def evaluate(
 
 
 def _by_field(labelled: list[LabelledArea], fields: Fields) -> list[LabelledArea]:
-    """The labelled part of each field, on each image."""
+    """Cut the labelled areas into one sample for each field on each image."""
     if labelled[0].total is not None:
         raise InputError(
             "One count for each image cannot be shared among --fields. Leave them out."

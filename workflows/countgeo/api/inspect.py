@@ -1,4 +1,4 @@
-"""The `inspect` function: the checks of `infer` and `train`, going on past each fault."""
+"""The `inspect` function: it runs the checks of `infer` and `train`, and lists every fault."""
 
 import logging
 import math
@@ -27,7 +27,7 @@ from countgeo_pipeline.tiling.survey import open_each
 
 @dataclass
 class Inspection:
-    """Lines of text under each heading."""
+    """What `inspect` found, as lines of text under each heading."""
 
     scenes: list[str] = field(default_factory=list)
     fields: list[str] = field(default_factory=list)
@@ -79,10 +79,10 @@ def inspect(
     has_labels = bool(labels or inputs.count_column or inputs.regions or inputs.unlabelled)
     stored = fields = None
     with found.noting_warnings():
-        # Labels are for training, which has no use for a model that happens to lie about.
-        usual = model_path(None)
-        usual_model = as_url(usual) or usual.is_file() or not (sources or inputs.fields)
-        if model or (usual_model and not has_labels):
+        # With labels the job is training, so the default model file is not looked at.
+        default = model_path(None)
+        has_default = as_url(default) or default.is_file() or not (sources or inputs.fields)
+        if model or (has_default and not has_labels):
             with found.checking():
                 stored = open_model(model)
                 found.model = _describe_model(stored)

@@ -37,7 +37,7 @@ class SamplePrediction:
     truth: LabelledArea
     gsp_count: float
     points: Points
-    """In the scene's pixels."""
+    """The points found, in the scene's pixels."""
     coverage: float
     area_px: float = 0.0
     """The area that was counted, in working pixels."""
@@ -54,16 +54,16 @@ class SamplePrediction:
 
 @dataclass(frozen=True)
 class Accuracy:
-    """Each kind of count is None where the model has no head for it."""
+    """A model's errors. `gsp_count` or `point_count` is None if the model lacks that head."""
 
     samples: int
-    """The images, fields or blocks that were each counted."""
+    """The number of images, fields or blocks that were scored."""
     objects: float
     count: CountMetrics
     gsp_count: CountMetrics | None
     point_count: CountMetrics | None
     points: PointMetrics | None
-    """None too where the labels are counts alone."""
+    """None if the model finds no points, or if the labels are only counts."""
     intervals: IntervalMetrics | None = None
 
 

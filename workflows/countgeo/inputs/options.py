@@ -49,9 +49,7 @@ class Inputs(SceneOptions, FieldOptions, LabelOptions):
             log.warning(
                 "%d scenes, such as %s, are read as RGB. The model was calibrated on %d bands, so "
                 "their errors may be larger than the intervals say.",
-                len(rgb),
-                rgb[0],
-                imagery.bands,
+                *(len(rgb), rgb[0], imagery.bands),
             )
         if not scenes:
             raise no_usable_scene(failures + unsuited)
@@ -60,7 +58,7 @@ class Inputs(SceneOptions, FieldOptions, LabelOptions):
         return scenes, failures + unsuited, scale
 
     def open_labelled(self, images: Sources, labels: PathLike | None) -> list[LabelledArea]:
-        """Every image with its labels. One bad image would skew the result, so it is a refusal."""
+        """Open every image with its labels. Any unusable image is an error: none is skipped."""
         scenes, failures = self.open_scenes(images)
         if len(failures) == 1:
             raise failures[0]
@@ -73,7 +71,7 @@ class Inputs(SceneOptions, FieldOptions, LabelOptions):
     def open_labelled_for(
         self, imagery: Imagery, images: Sources, labels: PathLike | None
     ) -> tuple[list[LabelledArea], Scale]:
-        """The same, with each image prepared for a model, and the model's working resolution."""
+        """Like `open_labelled`, with each image prepared for a model. Also returns its scale."""
         areas = self.open_labelled(images, labels)
         scenes = {area.scene.name: area.scene for area in areas}
         scale = working_scale(imagery, list(scenes.values()), self.resolution)

@@ -10,7 +10,7 @@ _NUMBER = r"(\d+\.?\d*|\.\d+)\s*"
 
 
 def parse_seconds(duration: str | float, option: str) -> float:
-    """`90`, `90s`, `10m` or `1.5h`."""
+    """The seconds in a duration such as `90`, `90s`, `10m` or `1.5h`."""
     found = re.fullmatch(_NUMBER + "(s|m|min|h|)", str(duration).strip().lower())
     if not found or not float(found[1]):
         raise InputError(f"{option} {duration} is not a duration. Write it as 90s, 10m or 2h.")
@@ -19,7 +19,7 @@ def parse_seconds(duration: str | float, option: str) -> float:
 
 @dataclass(frozen=True)
 class Length:
-    """In metres, or in an image's own pixels."""
+    """A length in metres, or in an image's own pixels."""
 
     size: float
     in_metres: bool
