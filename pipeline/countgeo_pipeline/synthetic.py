@@ -1,4 +1,4 @@
-"""A drawn field trial, whose counts are known exactly."""
+"""A synthetic image of a field trial, whose counts are known exactly."""
 
 from dataclasses import dataclass
 from itertools import product
@@ -31,7 +31,7 @@ class Trial:
     plots: Shapes
     names: list[str]
     plants: Floats
-    """(n, 2) on the map."""
+    """The (n, 2) positions of the plants, in map coordinates."""
 
     @property
     def counts(self) -> list[int]:
@@ -46,11 +46,8 @@ class Trial:
             file.write(self.pixels)
 
     def write_plots(self, path: Path) -> None:
-        table = {
-            "plot": self.names,
-            "true_count": self.counts,
-            GEOMETRY: shapely.to_wkb(self.plots),
-        }
+        shapes = shapely.to_wkb(self.plots)
+        table = {"plot": self.names, "true_count": self.counts, GEOMETRY: shapes}
         write_layer(path, Layer("plots", [pa.table(table)], "Polygon", CRS))
 
     def write_plants(self, path: Path) -> None:
@@ -59,7 +56,7 @@ class Trial:
 
 
 def draw_trial(rows: int, columns: int, seed: int, easting: float = 500_000) -> Trial:
-    """Plots of seedlings sown in rows, each with its own emergence, among weeds and stones."""
+    """Draw plots of seedlings in rows, each with its own emergence rate, among weeds and stones."""
     rng = np.random.default_rng(seed)
     pitch = np.array(_PLOT_PX) + _ALLEY_PX
     width, height = pitch * (columns, rows) + _ALLEY_PX

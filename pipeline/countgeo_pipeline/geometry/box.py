@@ -20,7 +20,7 @@ class Box(NamedTuple):
 
     @classmethod
     def around(cls, left: float, top: float, right: float, bottom: float) -> "Box":
-        """The pixels that these bounds touch by more than a rounding error."""
+        """Return the box of the pixels that these bounds overlap by more than a rounding error."""
         low, high = (math.floor(v + 2e-3) for v in (left, top)), (right - 2e-3, bottom - 2e-3)
         return cls(*low, *map(math.ceil, high))
 
@@ -44,7 +44,7 @@ class Box(NamedTuple):
         return Box(self.left - by, self.top - by, self.right + by, self.bottom + by)
 
     def snapped(self, step: int) -> "Box":
-        """The smallest box around this one whose edges are multiples of `step`."""
+        """Return the smallest box around this one whose edges are multiples of `step`."""
         left, top, right, bottom = self
         return Box(
             left - left % step, top - top % step, right + -right % step, bottom + -bottom % step
@@ -57,14 +57,14 @@ class Box(NamedTuple):
         return Box(*map(min, self[:2], other[:2]), *map(max, self[2:], other[2:]))
 
     def within(self, outer: "Box") -> tuple[slice, slice]:
-        """The rows and columns of this box in an array that covers `outer`."""
+        """Return the rows and columns of this box in an array that covers `outer`."""
         return (
             slice(self.top - outer.top, self.bottom - outer.top),
             slice(self.left - outer.left, self.right - outer.left),
         )
 
     def split(self, side: float) -> list["Box"]:
-        """Equal parts with sides of about this length, row by row."""
+        """Split the box into equal parts with sides of about `side`, listed row by row."""
         rows, cols = (
             np.linspace(low, high, max(round((high - low) / side), 1) + 1)
             .round()
@@ -75,7 +75,7 @@ class Box(NamedTuple):
         return [Box(a, top, b, bottom) for top, bottom in pairwise(rows) for a, b in pairwise(cols)]
 
     def tiles(self, side: int) -> list["Box"]:
-        """The squares of the grid's own lattice that this box touches, row by row."""
+        """Return the squares with edges at multiples of `side` that overlap the box, row by row."""
         left, top, right, bottom = self.snapped(side)
         return [
             Box(col, row, col + side, row + side)

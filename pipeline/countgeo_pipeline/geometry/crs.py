@@ -1,4 +1,4 @@
-"""Map coordinates and what they measure on the ground."""
+"""Naming CRSs, reprojecting, and measuring lengths and areas in metres."""
 
 import math
 from functools import lru_cache
@@ -16,13 +16,13 @@ LON_LAT = "EPSG:4326"
 _EQUAL_AREA = "EPSG:6933"
 _EARTH_RADIUS_M = 6_378_137
 _SCALE_STEP = 1.02
-_STRAIGHT_M = 200
-"""An edge this long bends by about a millimetre from one projection to another."""
+_MAX_EDGE_M = 200
+"""Longer edges are split before reprojection. At this length the error is about a millimetre."""
 
 
 @lru_cache(maxsize=256)
 def crs_name(crs: str) -> str:
-    """One spelling for each horizontal CRS, so that equal ones compare equal."""
+    """Return a canonical name for the horizontal part of a CRS, for comparing CRSs."""
     try:
         parsed = CRS.from_user_input(crs).to_2d()
     except CRSError as error:
@@ -32,24 +32,24 @@ def crs_name(crs: str) -> str:
 
 
 def is_on_earth(crs: str) -> bool:
-    """False for a local engineering CRS, which nothing can be reprojected to or from."""
+    """Return False for a local engineering CRS, which cannot be reprojected."""
     return _parse(crs).geodetic_crs is not None
 
 
 def earth_crs(stated: str | None) -> str | None:
-    """The name of a file's CRS, or None if it has none, or only a local engineering one."""
+    """Return the canonical name of a file's CRS, or None if it is missing or a local one."""
     crs = crs_name(stated) if stated else None
     return crs if crs and is_on_earth(crs) else None
 
 
 def crs_around(crs: str, x: float, y: float) -> str:
-    """A CRS for the whole Earth whose only seam is on the far side from a place."""
+    """Return an equal-area CRS centred on (x, y), which has no discontinuity near that point."""
     lon, lat = reproject(np.array([[x, y]]), crs, LON_LAT)[0]
     return f"+proj=laea +lon_0={lon:.0f} +lat_0={lat:.0f} +datum=WGS84 +type=crs"
 
 
 def metres_per_unit(crs: str, x: float, y: float) -> tuple[float, float]:
-    """The ground length of one unit along the x and y axes, at a place.
+    """Return the length on the ground of one CRS unit along the x and y axes, at (x, y).
 
     It is rounded to 2% steps from the CRS's nominal unit. UTM then gives exactly 1, and
     neighbouring scenes in degrees or Web Mercator nearly always agree.
@@ -68,7 +68,7 @@ def metres_per_unit(crs: str, x: float, y: float) -> tuple[float, float]:
 
 
 def areas_m2(shapes: Shapes, crs: str | None) -> Floats:
-    """Planar areas where the CRS is true to scale, as GIS users expect, else ellipsoidal."""
+    """Return planar areas where the CRS is true to scale, as a GIS does, and else ellipsoidal."""
     if crs is None:
         return np.full(len(shapes), np.nan)
     planar = shapely.area(shapes) * _nominal_metres(crs) ** 2
@@ -78,17 +78,17 @@ def areas_m2(shapes: Shapes, crs: str | None) -> Floats:
 
 
 def reproject(xy: Floats, source: str | None, target: str | None) -> Floats:
-    """(n, 2) coordinates in another CRS. With no CRS on either side they stay as they are."""
+    """Reproject (n, 2) coordinates. They are unchanged if either CRS is None."""
     if source == target or source is None or target is None:
         return xy
     return np.column_stack(_transformer(source, target).transform(xy[:, 0], xy[:, 1]))
 
 
 def reproject_shapes(shapes: Shapes, source: str | None, target: str | None) -> Shapes:
-    """Shapes in another CRS. One that the CRS cannot hold becomes empty."""
+    """Reproject shapes. A shape outside the domain of the target CRS becomes empty."""
     if source == target or source is None or target is None:
         return shapes
-    longest = np.maximum(_STRAIGHT_M / _nominal_metres(source), shapely.length(shapes) / 1000)
+    longest = np.maximum(_MAX_EDGE_M / _nominal_metres(source), shapely.length(shapes) / 1000)
     moved: Shapes = shapely.transform(
         shapely.segmentize(shapes, longest), lambda xy: reproject(xy, source, target)
     )

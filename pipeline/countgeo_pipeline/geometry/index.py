@@ -1,4 +1,4 @@
-"""Looking up polygons by place, in any CRS."""
+"""A spatial index of polygons that can be queried in any CRS."""
 
 from dataclasses import dataclass, field
 
@@ -19,7 +19,7 @@ class ShapeIndex:
         return len(self.shapes)
 
     def near(self, area: shapely.Geometry, crs: str | None) -> tuple[Ints, Shapes]:
-        """The indexes of the shapes that touch an area, ascending, and those shapes in its CRS."""
+        """Return the sorted indexes of the shapes that touch `area`, and those shapes in `crs`."""
         tree = self.tree(crs)
         rows = np.sort(tree.query(area, predicate="intersects"))
         return rows, tree.geometries[rows]

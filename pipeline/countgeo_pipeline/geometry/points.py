@@ -11,9 +11,9 @@ from countgeo_pipeline.arrays import Floats, Ints, Mask
 @dataclass(frozen=True)
 class Points:
     xy: Floats = field(default_factory=lambda: np.empty((0, 2)))
-    """(n, 2) positions. Whatever holds the points says in which coordinates."""
+    """The (n, 2) positions, in pixel or map coordinates as documented where they are used."""
     scores: Floats = field(default_factory=lambda: np.empty(0))
-    """(n,) the model's confidence in each, from 0 to 1."""
+    """The model's confidence in each point, from 0 to 1."""
 
     @classmethod
     def concatenate(cls, parts: Iterable["Points"]) -> "Points":

@@ -8,7 +8,7 @@ from countgeo_pipeline.arrays import Floats, Shapes
 
 
 def repaired(shapes: Shapes) -> Shapes:
-    """Shapes that GEOS can work with: a ring that crosses itself keeps the ground it encloses."""
+    """Return valid shapes. A ring that crosses itself keeps all the area that it encloses."""
     broken = ~shapely.is_valid(shapes)
     shapes = shapes.copy()
     shapes[broken] = shapely.make_valid(shapes[broken], method="structure", keep_collapsed=False)

@@ -15,7 +15,7 @@ from countgeo_pipeline.arrays import Floats, Ints, Pixels, Shapes
 from countgeo_pipeline.geometry.box import Box
 
 NUDGE_PX = np.array([1e-5, 0.618e-5])
-"""Moves a point off any shared edge, in a direction that no edge runs, so that one side has it."""
+"""Add this to a point so that, if it lies on an edge between two polygons, just one contains it."""
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,12 @@ class Outlines:
     start: Floats
     end: Floats
     shape: Ints
-    """Whose edge each is."""
+    """For each edge, the index of its shape."""
     shapes: int
 
     @classmethod
     def of(cls, shapes: Shapes) -> "Outlines":
-        # Taking shapes apart copies them, which most need not be: they are a single ring.
+        # Splitting a shape into rings copies it, so simple polygons skip that step.
         is_polygon = shapely.get_type_id(shapes) == shapely.GeometryType.POLYGON
         is_ring = is_polygon & (shapely.get_num_interior_rings(shapes) == 0)
         members, shape = shapely.get_parts(shapes[~is_ring], return_index=True)
@@ -72,13 +72,13 @@ class Outlines:
 
 
 def points_in(shapes: Shapes, xy: Floats) -> Ints:
-    """(2, n) pairs of a point and a shape that holds it, sorted by both."""
+    """Return sorted (2, n) pairs of indexes: a point, and a shape that contains it."""
     hits = shapely.STRtree(shapely.points(xy)).query(shapes, predicate="contains")[::-1]
     return np.asarray(hits[:, np.lexsort(hits[::-1])])
 
 
 def _cut(start: Floats, end: Floats, axis: int, size: int) -> tuple[Floats, Floats, Ints]:
-    """Cut edges at the lines 0 to `size` of one axis. Returns the pieces, and each one's edge."""
+    """Cut edges at the cell borders of one axis. Return each piece's start, end and edge index."""
     a, b = start[:, axis], end[:, axis]
     first, last = (np.floor(v).clip(-1, size) for v in (a, b))  # The cells of the two ends.
     pieces = np.abs(last - first).astype(np.intp) + 1

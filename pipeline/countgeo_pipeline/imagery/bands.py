@@ -79,7 +79,7 @@ def describe_bands(
 
 
 def sample_windows(width: int, height: int, side: int = 64) -> Iterator[Window]:
-    """Small windows spread over a raster, coarse to fine, so that the first few cover it best."""
+    """Yield small windows on ever finer grids, so that even the first few are well spread."""
     for parts in (1, 2, 4, 8):
         for down, across in product(range(parts), repeat=2):
             col = max(int((across + 0.5) * width / parts) - side // 2, 0)
@@ -90,7 +90,7 @@ def sample_windows(width: int, height: int, side: int = 64) -> Iterator[Window]:
 def find_data(
     width: int, height: int, striped: bool, look: Callable[[Window], Pixels], wanted: int
 ) -> list[Pixels]:
-    """The first few results of `look` that are not all zero.
+    """Return the first few results of `look`, over sample windows, that are not all zero.
 
     The data of a tile at a survey's edge can miss every sample. Then the whole raster is scanned.
     """
@@ -175,7 +175,7 @@ def _colours_first(dataset: DatasetReader, indexes: list[int]) -> list[int]:
 
 
 def _colour_named(description: str) -> str:
-    """The colour in a description such as `Red-668`, `B4 (red)` or `R`, or an empty string."""
+    """Return the colour in a description such as `Red-668`, `B4 (red)` or `R`, if any."""
     text = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", description).lower()
     if re.search(r"edge|infra|coastal|(deep|ultra|far)[\W_]*(red|blue)", text):
         return ""

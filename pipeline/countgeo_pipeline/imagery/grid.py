@@ -1,4 +1,4 @@
-"""The grid of working pixels. It belongs to the ground, never to a file's corner."""
+"""The grid of working pixels. It is fixed to the CRS, so it does not depend on a file's extent."""
 
 import math
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class Scale:
         return f"{self.size:.3g} m" if self.in_metres else f"{self.size:.3g} image px"
 
     def pixels_of(self, scene: Scene) -> tuple[float, float]:
-        """How many of a scene's pixels span one working pixel, across and down."""
+        """Return how many of a scene's pixels span one working pixel, across and down."""
         if not self.in_metres or scene.pixel_m is None:
             return self.size, self.size
         return self.size / scene.pixel_m[0], self.size / scene.pixel_m[1]
@@ -40,14 +40,14 @@ class Scale:
 
 @dataclass(frozen=True)
 class Grid:
-    """Working pixels without end. Pixel (0, 0) lies at the CRS's origin, give or take a phase."""
+    """An unbounded grid of working pixels. Pixel (0, 0) is within one pixel of the CRS's origin."""
 
     crs: str | None
     transform: Affine
 
     @classmethod
     def of(cls, scene: Scene, scale: Scale) -> "Grid":
-        """The grid along a scene's own axes, so that it never has to be warped, only scaled."""
+        """Return the grid that is parallel to a scene's axes, so the scene needs no warping."""
         a, b, _, d, e, _ = scene.transform[:6]
         axes = Affine(a, b, 0, d, e, 0)
         if axes.a < 0:

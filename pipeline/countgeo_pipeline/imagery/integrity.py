@@ -1,4 +1,4 @@
-"""Finding a damaged or oversized raster when it is opened, and not an hour into the count."""
+"""Checks that refuse a damaged or oversized raster as soon as it is opened."""
 
 import math
 import os
@@ -15,7 +15,7 @@ MAX_PIXELS = 100 * 10**9
 MAX_BLOCK_BYTES = 2**30
 MAX_BANDS = 512
 _ENDINGS = {"PNG": b"IEND\xaeB`\x82", "JPEG": b"\xff\xd9"}
-_MOST_PX_PER_BYTE = 8 * 1032
+_MAX_PX_PER_BYTE = 8 * 1032
 """Deflate shrinks data at most 1032 times, and a PNG's pixel takes at least one bit."""
 
 
@@ -34,7 +34,7 @@ def check_size(dataset: DatasetReader) -> None:
 
 
 def pixel_bytes(dataset: DatasetReader) -> int:
-    """The size of one decoded pixel, over all bands."""
+    """Return the size of one decoded pixel, over all bands."""
     return sum(
         np.dtype(name.replace("complex_int16", "complex64")).itemsize for name in dataset.dtypes
     )
@@ -46,10 +46,10 @@ def check_whole(dataset: DatasetReader, path: Path) -> None:
     if dataset.driver == "GTiff":
         end = _end_of_last_block(dataset)
         needed = end or _size_of_tile_list(dataset)
-        in_doubt = not end  # It is left out of a sparse file, or the list of blocks is damaged.
+        in_doubt = not end  # Either the file is sparse, or its list of blocks is damaged.
     elif ending:
-        needed = dataset.width * dataset.height // _MOST_PX_PER_BYTE
-        in_doubt = _tail(path, len(ending)) != ending  # Cameras append data to whole files too.
+        needed = dataset.width * dataset.height // _MAX_PX_PER_BYTE
+        in_doubt = _tail(path, len(ending)) != ending  # Cameras may append data after the ending.
     else:
         return
     if size < needed:
@@ -69,7 +69,7 @@ def _end_of_last_block(dataset: DatasetReader) -> int:
 
 
 def _size_of_tile_list(dataset: DatasetReader) -> int:
-    """Even a tile that is left out has an offset and a length, in six bytes or more."""
+    """Return the least size of a TIFF's tile index. Each tile, even if absent, takes six bytes."""
     rows, cols = dataset.block_shapes[-1]
     across, down = math.ceil(dataset.width / cols), math.ceil(dataset.height / rows)
     return 6 * across * down if across > 1 else 0

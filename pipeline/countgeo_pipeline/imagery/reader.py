@@ -14,21 +14,21 @@ from countgeo_pipeline.imagery.row_cache import row_caches
 from countgeo_pipeline.imagery.scene import Scene
 
 PLAUSIBLE = (-FULL_SCALE, 4 * FULL_SCALE)
-"""Scaled values beyond these are no measurements, but fill such as -9999 that nobody marked."""
+"""Scaled values outside this range are taken as an unmarked fill value, such as -9999."""
 _GAP_PX = 8
 """A square of pure black this wide was never imaged. Anything smaller may be shadow."""
 _MAX_SAMPLE_PX = 2**14
 
 
 def read_window(scene: Scene, box: Box, tile_rows: int = 0) -> tuple[Pixels, Mask]:
-    """The pixels in a box inside the scene, as uint8 or float32, and which of them are valid.
+    """Return the pixels in a box inside the scene, as uint8 or float32, and which are valid.
 
     `tile_rows` is the height of the tile that the box is part of, where it is only a part.
     """
     # Threads work in two rows of tiles at once, and not always in order.
     rows_needed = scene.height if scene.from_top else max(box.shape[0], tile_rows)
     fits_cache = 2 * rows_needed * scene.row_bytes <= CACHE_BYTES
-    pixels, valid = _without_gaps(scene, box, _stored if fits_cache else _spooled)
+    pixels, valid = _without_gaps(scene, box, _stored if fits_cache else _from_row_cache)
     pixels = _scaled(pixels, valid, scene.bands)
     if pixels.dtype != np.uint8 and scene.bands.value_range:
         valid &= (pixels.min(axis=0) >= PLAUSIBLE[0]) & (pixels.max(axis=0) <= PLAUSIBLE[1])
@@ -37,7 +37,7 @@ def read_window(scene: Scene, box: Box, tile_rows: int = 0) -> tuple[Pixels, Mas
 
 
 def sample_values(scene: Scene, windows: int = 12) -> Floats:
-    """Scaled values, plausible or not, from a few places with data in the scene -> (bands, n)."""
+    """Sample scaled values, even implausible ones, from a few windows with data -> (bands, n)."""
 
     def look(window: Window) -> Pixels:
         pixels, valid = _sample(scene, window)
@@ -49,7 +49,7 @@ def sample_values(scene: Scene, windows: int = 12) -> Floats:
 
 
 def valid_share(scene: Scene) -> float:
-    """An estimate of the part of a scene that holds data."""
+    """Estimate the fraction of a scene that holds data."""
     windows = sample_windows(scene.width, scene.height)
     return float(np.mean([_sample(scene, window)[1].mean() for window in windows]))
 
@@ -92,7 +92,7 @@ def _in_squares(black: Mask) -> Mask:
 
 
 def _stored(scene: Scene, box: Box) -> tuple[Pixels, Mask]:
-    """Values as the file holds them, or a palette's colours, and which it marks as valid."""
+    """Read unscaled values, or a palette's colours, and the mask that the file itself gives."""
     bands = scene.bands
     window = Window(box.left, box.top, *box.shape[::-1])
     valid = np.ones(box.shape, dtype=bool)
@@ -116,13 +116,13 @@ def _stored(scene: Scene, box: Box) -> tuple[Pixels, Mask]:
 
 
 def _read_bands(dataset: DatasetReader, indexes: Sequence[int], window: Window) -> Pixels:
-    """Each is asked for once. Given a band twice, GDAL's threads race to fill the same block."""
+    """Read each distinct band once. Given a band twice, GDAL's threads race to fill one block."""
     distinct = list(dict.fromkeys(indexes))
     pixels: Pixels = dataset.read(distinct, window=window)
     return pixels if len(distinct) == len(indexes) else pixels[list(map(distinct.index, indexes))]
 
 
-def _spooled(scene: Scene, box: Box) -> tuple[Pixels, Mask]:
+def _from_row_cache(scene: Scene, box: Box) -> tuple[Pixels, Mask]:
     def decode(top: int, bottom: int) -> tuple[Pixels, Mask]:
         return _stored(scene, Box(0, top, scene.width, min(bottom, scene.height)))
 
@@ -143,7 +143,7 @@ def _scaled(pixels: Pixels, valid: Mask, bands: Bands) -> Pixels:
 
 
 def _palette(dataset: DatasetReader, bands: Bands) -> Pixels:
-    """Red, green, blue and alpha for every index -> (4, indexes)."""
+    """Return red, green, blue and alpha for every index -> (4, indexes)."""
     entries = dataset.colormap(bands.indexes[0])
     colours = np.zeros((np.iinfo(bands.dtype).max + 1, 4), dtype=np.uint8)
     colours[list(entries)] = list(entries.values())

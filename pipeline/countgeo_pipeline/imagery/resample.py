@@ -1,6 +1,6 @@
-"""Bringing a scene's pixels onto a grid.
+"""Resampling a scene's pixels onto a grid.
 
-A working pixel is the mean of the ground under it. Its weights follow from its place on the grid
+A working pixel is the mean of the area under it. Its weights follow from its place on the grid
 alone, so it is the same in every tile, and a file's overviews are never used.
 """
 
@@ -21,11 +21,11 @@ from countgeo_pipeline.imagery.weights import Weights, weigh
 _MAX_READ_PX = 2**22
 """A scene far finer than the grid is read in parts of this size, to keep memory bounded."""
 _EXACT_EVERY_PX = 32
-"""Between points this far apart, one projection is straight in another."""
+"""Positions are reprojected exactly at this spacing, and interpolated linearly in between."""
 
 
 def read_on_grid(scene: Scene, grid: Grid, box: Box) -> tuple[Pixels, Mask]:
-    """A box of the grid, within the scene's extent, filled from that scene."""
+    """Read a box of the grid that lies within the scene's extent. Return its pixels and mask."""
     to_scene = ~scene.transform @ grid.transform
     if scene.crs != grid.crs or abs(to_scene.b) + abs(to_scene.d) > 1e-9:
         return _warp(scene, grid, box)
@@ -46,9 +46,9 @@ def read_on_grid(scene: Scene, grid: Grid, box: Box) -> tuple[Pixels, Mask]:
 
 
 def _whole_step(step: float, origin: float, size: int) -> int:
-    """Along an axis, the scene's pixels in a working pixel, or 0 if working pixels split them.
+    """Return the number of scene pixels per working pixel on one axis, or 0 if it is not whole.
 
-    The scene starts at `origin` on the grid. It is judged as a whole, so that every tile agrees.
+    The scene starts at `origin` on the grid. Both its ends are checked, so that all tiles agree.
     """
     whole = round(step)
     edges = np.array([origin, origin + size / step]) * whole
@@ -58,14 +58,14 @@ def _whole_step(step: float, origin: float, size: int) -> int:
 def _in_parts(
     rows: int, under: Box, read: Callable[[int, int], tuple[Pixels, Mask]]
 ) -> tuple[Pixels, Mask]:
-    """`read` gives the working rows from a start to a stop, out of `rows` that lie over `under`."""
+    """Call `read(start, stop)` on strips of the `rows` that cover `under`, and join the results."""
     step = math.ceil(rows / math.ceil(max(under.area, 1) / _MAX_READ_PX))
     parts = [read(start, min(start + step, rows)) for start in range(0, rows, step)]
     return np.concatenate([p for p, _ in parts], axis=1), np.concatenate([v for _, v in parts])
 
 
 def _reduced(scene: Scene, under: Box, down: int, across: int) -> tuple[Pixels, Mask]:
-    """What `_average` comes to for blocks of whole pixels, several times as fast."""
+    """Average blocks of whole pixels. This equals `_average`, and is several times as fast."""
     if down == across == 1:
         return read_window(scene, under)
 
@@ -83,7 +83,7 @@ def _reduced(scene: Scene, under: Box, down: int, across: int) -> tuple[Pixels, 
 
 
 def _block_means(pixels: Pixels, valid: Mask, down: int, across: int) -> tuple[Pixels, Mask]:
-    """The mean of the valid pixels in each block, in their own type, and which blocks have any."""
+    """Return the mean of the valid pixels in each block, and which blocks have any."""
     is_bytes, size = pixels.dtype == np.uint8, down * across
     dtype = np.min_scalar_type(255 * size) if is_bytes else pixels.dtype
     if valid.all():
@@ -95,7 +95,7 @@ def _block_means(pixels: Pixels, valid: Mask, down: int, across: int) -> tuple[P
 
 
 def _sums(values: Pixels, down: int, across: int, dtype: np.dtype) -> Pixels:
-    """NumPy adds whole slices ten times as fast as it sums over a short axis."""
+    """Sum each block by adding slices, which is ten times as fast as summing over a short axis."""
     rows = values[..., ::down, :].astype(dtype)
     for offset in range(1, down):
         rows += values[..., offset::down, :]
@@ -108,7 +108,7 @@ def _sums(values: Pixels, down: int, across: int, dtype: np.dtype) -> Pixels:
 def _average(
     scene: Scene, rows: Weights, cols: Weights, tile_rows: int, start: int, stop: int
 ) -> tuple[Pixels, Mask]:
-    """The working pixels in the rows from `start` to `stop`."""
+    """Return the working pixels in the rows from `start` to `stop`, and which are valid."""
     rows, top, bottom = rows.part(start, stop)
     cols, left, right = cols.part(0, cols.flat.shape[0])
     pixels, has_data = read_window(scene, Box(left, top, right, bottom), tile_rows)
@@ -127,7 +127,7 @@ def _average(
 
 
 def _warp(scene: Scene, grid: Grid, box: Box) -> tuple[Pixels, Mask]:
-    """A neighbour in another CRS or at another angle. It is counted on its own grid, not here."""
+    """Warp a scene in another CRS or at another angle, as context for a neighbouring scene."""
     # It is first averaged along its own axes, so that a much finer one is never held whole.
     centre = np.array([[scene.width / 2, scene.height / 2]])
     steps = np.diff(grid.from_scene(centre + np.array([[0, 0], [1, 0], [1, 1]]), scene), axis=0)
@@ -149,10 +149,10 @@ def _warp(scene: Scene, grid: Grid, box: Box) -> tuple[Pixels, Mask]:
 
 
 def _centres_in_scene(scene: Scene, grid: Grid, box: Box) -> tuple[Floats, Floats]:
-    """The col and row in the scene of every pixel's centre, each as (rows, cols).
+    """Return the scene's col and row at the centre of each grid pixel, each as (rows, cols).
 
-    GDAL's warper interpolates between points that depend on the window. These lie on a lattice of
-    the grid, so every tile gets the same answer.
+    GDAL's warper interpolates between points that depend on the window. These are fixed on the
+    grid, so every tile gets the same answer.
     """
     knots = box.snapped(_EXACT_EVERY_PX)
     along = [np.arange(low, high + 1, _EXACT_EVERY_PX) for low, high in (knots[::2], knots[1::2])]

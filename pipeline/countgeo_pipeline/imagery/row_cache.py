@@ -1,4 +1,4 @@
-"""Decoded rows kept on disk, for a scene that GDAL's cache cannot serve.
+"""A disk cache of decoded rows, for scenes whose rows do not fit in GDAL's block cache.
 
 Any window of a striped TIFF decodes whole rows, and a PNG or JPEG decodes from its top. If the rows
 under one tile are not in the cache, every tile beside it decodes them all again.
@@ -21,11 +21,11 @@ _CHUNK_PX = 2**21
 _SCENES_AT_A_CORNER = 4
 
 Decode = Callable[[int, int], tuple[Pixels, Mask]]
-"""Gives the whole rows from a top to a bottom, and which of their pixels are valid."""
+"""It decodes the full-width rows from a top to a bottom, and returns pixels and mask."""
 
 
 class _Stored(NamedTuple):
-    """Where an array lies in the file."""
+    """The place and layout of an array in the temporary file."""
 
     dtype: np.dtype
     offset: int
@@ -33,10 +33,10 @@ class _Stored(NamedTuple):
 
 
 class RowCache:
-    """One thread decodes at a time. The others go on reading the rows that are there."""
+    """The decoded rows of one scene. While one thread decodes, others can read the cached rows."""
 
     def __init__(self, width: int, from_top: bool) -> None:
-        """With `from_top`, the rows above a window are kept too: going back would start over."""
+        """`from_top` is for formats that only decode in order, so earlier rows are kept too."""
         self._chunk_rows = max(_CHUNK_PX // width, 1)
         self._from_top = from_top
         self._chunks: dict[int, tuple[_Stored, _Stored | None]] = {}
@@ -45,7 +45,7 @@ class RowCache:
         self._changed = threading.Condition()
 
     def read(self, rows: slice, cols: slice, decode: Decode) -> tuple[Pixels, Mask]:
-        """A window. No row is decoded twice."""
+        """Return a window's pixels and mask, decoding only the rows that are not yet cached."""
         step = self._chunk_rows
         tops = range(rows.start - rows.start % step, rows.stop, step)
         for top in range(0, rows.stop, step) if self._from_top else tops:
@@ -74,8 +74,8 @@ class RowCache:
 
     @cached_property
     def _file(self) -> IO[bytes]:
-        # For appending, since NumPy moves the file's position when another thread maps it.
-        file = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (it lives as long as the spool)
+        # Append mode, because NumPy moves the file's position when another thread maps it.
+        file = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (it lives as long as the cache)
         weakref.finalize(self, file.close)
         return file
 
@@ -96,7 +96,7 @@ class RowCache:
 
 
 class RowCaches:
-    """Keeps the spools that were read last by anyone, and the one that each thread read last.
+    """The live row caches: the few most recently used, and the one that each thread used last.
 
     Otherwise threads on different scenes would evict each other's, and start over for every tile.
     """

@@ -35,12 +35,12 @@ _AS_IN_QGIS = Affine.scale(1, -1)
 
 @dataclass(kw_only=True)
 class SceneOptions:
-    """How to read images whose files do not say. Each is the command-line option of its name."""
+    """Settings that a file's metadata may lack. Each is the command-line option of its name."""
 
     bands: Sequence[int] | None = None
     value_range: tuple[float, float] | None = None
     resolution: float | None = None
-    """In metres."""
+    """The size of a pixel in metres."""
     scene_crs: str | None = None
 
     def __post_init__(self) -> None:
@@ -65,9 +65,9 @@ class Scene:
     name: str
     """The path as it was given, without a URL's secrets."""
     source: str = field(repr=False)
-    """Where any process can open it."""
+    """The absolute path or full URL, which any process can open."""
     version: str
-    """Changes when its pixels may have: with the file, its mask, or a VRT's sources."""
+    """A token that changes whenever the file, its mask or a VRT's sources do."""
     width: int
     height: int
     transform: Affine
@@ -95,7 +95,7 @@ class Scene:
         return shapely.box(0, 0, self.width, self.height)
 
     def footprint(self, crs: str | None) -> shapely.Polygon:
-        """The scene's outline on the map."""
+        """Return the scene's outline in map coordinates."""
         return self.shapes_to_map(np.array([self.frame]), crs)[0]
 
     def contains(self, pixels: Floats, slack_px: float = 0) -> Mask:
@@ -110,7 +110,7 @@ class Scene:
         return reproject(transform_xy(self.transform, pixels), self.crs, crs)
 
     def to_pixels(self, xy: Floats, crs: str | None) -> Floats:
-        with np.errstate(invalid="ignore"):  # What the scene's CRS cannot hold is infinite.
+        with np.errstate(invalid="ignore"):  # Points outside the CRS's domain become infinite.
             return transform_xy(~self.transform, reproject(xy, crs, self.crs))
 
     def shapes_to_map(self, shapes: Shapes, crs: str | None) -> Shapes:
@@ -158,9 +158,9 @@ def open_scene(source: str, options: SceneOptions | None = None) -> Scene:
 
 
 def _versions(dataset: DatasetReader, seen: set[str]) -> Iterator[str]:
-    """Of every file that holds a raster's pixels. GDAL lists only the first level of a VRT."""
+    """Yield the version of each file that a raster reads. GDAL lists only one level of a VRT."""
     for index, file in enumerate(dataset.files):
-        # A GIS writes these on merely showing a scene. What they can change, `Scene` holds.
+        # A GIS writes these just to display a scene. `Scene` holds any setting they can change.
         if index and file.lower().endswith((".ovr", ".aux.xml")):
             continue
         if (key := file if is_remote(file) else os.path.realpath(file)) in seen and index:
@@ -177,14 +177,14 @@ def _versions(dataset: DatasetReader, seen: set[str]) -> Iterator[str]:
 
 
 def _colour_version(dataset: DatasetReader, bands: Bands) -> list[str]:
-    """An .aux.xml can also set a palette or a no-data colour, and no other field holds those."""
+    """Hash the palette and no-data colour, which an .aux.xml can set and `Scene` does not hold."""
     palette = dataset.colormap(bands.indexes[0]) if bands.palette else None
     colours = palette, dataset.tags().get("NODATA_VALUES")
     return [hashlib.sha256(repr(colours).encode()).hexdigest()[:16]] if any(colours) else []
 
 
 def _version(file: str) -> str:
-    """Of one of a scene's files, such as its mask. Where it is unknown, it never repeats."""
+    """Return a token for a file's contents. It is random if they are unknown, so never matches."""
     if is_remote(file):
         return entity_tag(file) or uuid.uuid4().hex
     state = Path(file).stat() if Path(file).exists() else None
@@ -202,7 +202,7 @@ def _georeferencing(dataset: DatasetReader, given_crs: str | None) -> tuple[Affi
 
 
 def _prj_beside(dataset: DatasetReader) -> str | None:
-    """Survey programs write a .prj beside a world file, and GDAL's image drivers pass it by."""
+    """Read the .prj that survey programs write beside a world file, which GDAL's drivers ignore."""
     prj = Path(dataset.name).with_suffix(".prj")
     is_there = not is_remote(dataset.name) and prj.is_file()
     return prj.read_text(errors="replace") if is_there else None
@@ -218,10 +218,7 @@ def _pixel_m(dataset: DatasetReader, crs: str) -> tuple[float, float]:
 
 
 def _date(dataset: DatasetReader, name: str) -> str | None:
-    """When it was taken, from its metadata or its path.
-
-    TIFFTAG_DATETIME is left alone: it tells when a file was saved.
-    """
+    """Return the acquisition date, from metadata or the path. TIFFTAG_DATETIME is not that date."""
     tagged = dataset.tags(ns="IMAGERY").get("ACQUISITIONDATETIME")
     tagged = tagged or dataset.tags().get("ACQUISITION_DATE", "")
     pattern = r"(?<!\d)((?:19|20)\d\d)([-_:]?)(0[1-9]|1[0-2])\2(0[1-9]|[12]\d|3[01])(?!\d)"

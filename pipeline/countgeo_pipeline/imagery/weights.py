@@ -1,4 +1,4 @@
-"""Along one axis, how much each pixel of a scene adds to each working pixel."""
+"""Resampling weights along one axis: how much each scene pixel adds to each working pixel."""
 
 import math
 from dataclasses import dataclass
@@ -11,18 +11,18 @@ from countgeo_pipeline.arrays import Floats
 
 @dataclass(frozen=True)
 class Weights:
-    """Both are (working pixels, scene pixels), with rows that sum to 1."""
+    """Two sparse matrices of shape (working pixels, scene pixels), whose rows sum to 1."""
 
     flat: sparse.csr_array
-    """Takes each scene pixel as flat, which is bilinear at equal sizes, and blurs."""
+    """These treat each scene pixel as constant. At equal sizes that is bilinear, and blurs."""
     sharp: sparse.csr_array
-    """Lets each slope towards its neighbours, which is bicubic at equal sizes."""
+    """These let each scene pixel slope towards its neighbours. At equal sizes that is bicubic."""
 
     @classmethod
     def along(cls, step: float, origin: float, start: int, stop: int, size: int) -> "Weights":
-        """For working pixels `start` to `stop`, each `step` of the scene's `size` pixels long.
+        """Return the weights of working pixels `start` to `stop`, each `step` scene pixels long.
 
-        The scene starts at `origin` on the grid. A working pixel spans at least one scene pixel.
+        The scene has `size` pixels, and starts at `origin` on the grid.
         """
         span = max(abs(step), 1)
         low = (np.arange(start, stop) + 0.5 - origin) * step - span / 2
@@ -30,7 +30,7 @@ class Weights:
         return cls(flat, flat + (_slopes(low + span, size) - _slopes(low, size)) / span)
 
     def part(self, start: int, stop: int) -> tuple["Weights", int, int]:
-        """Some working pixels, over only the scene pixels that they draw on, and those bounds."""
+        """Crop the weights to some working pixels. Also return the range of scene pixels used."""
         flat, sharp = self.flat[start:stop], self.sharp[start:stop]
         used = np.concatenate([flat.indices, sharp.indices])
         first, last = int(used.min()), int(used.max()) + 1
@@ -52,9 +52,9 @@ def _overlaps(low: Floats, span: float, size: int) -> sparse.csr_array:
 
 
 def _slopes(edges: Floats, size: int) -> sparse.csr_array:
-    """What the sum up to each edge gains, when a cubic spline joins the sums of whole pixels.
+    """Return the cubic correction to the running sum of pixel values, at each fractional edge.
 
-    It is nothing on the line between two pixels, so a whole number of them gives their plain mean.
+    It is zero at a pixel border, so a whole number of pixels gives their plain mean.
     """
     pixel, t = np.divmod(edges.round(6), 1)
     before, after = t * (1 - t) ** 2 / 2, -(t**2) * (1 - t) / 2

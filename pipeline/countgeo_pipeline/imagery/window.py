@@ -1,4 +1,4 @@
-"""Painting neighbouring scenes into one window, so that a halo reads across files."""
+"""Reading one window from several scenes, so that a tile's halo can cross into other files."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

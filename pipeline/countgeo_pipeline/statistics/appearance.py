@@ -1,4 +1,4 @@
-"""What imagery looks like, in a few cheap figures, and whether that is like the training data."""
+"""Cheap colour and texture features of imagery, and a test of whether they match training."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -8,23 +8,23 @@ import numpy as np
 from countgeo_pipeline.arrays import Floats, Mask, Pixels
 
 PATCH_PX = 32
-"""Every network's tiles lie on multiples of this, so no patch depends on the tiling."""
+"""Features are measured on patches of this side. Tiles start at multiples of it, so split none."""
 FEATURES = 6
-"""Brightness, the darkest spot, contrast, fine detail, and two of colour."""
+"""They are brightness, the darkest value, contrast, fine detail, and two colour differences."""
 _STEP_PX = 4
 _SAMPLES = PATCH_PX // _STEP_PX
 _WINDOWS = (1, 2, 4, 8)
-"""Sides, in patches. Small ground varies more than large, so each size has its own limit."""
-_USUAL_SHARES = (0.97, 0.97, 0.97, 0.95)
-_LEAST_LIMIT = 5.0
+"""Window sides, in patches. Small areas vary more than large, so each size has its own limit."""
+_LIMIT_QUANTILES = (0.97, 0.97, 0.97, 0.95)
+_MIN_LIMIT = 5.0
 MIN_FEATURE_STD = np.array([0.03, 0.03, 0.05, 0.05, 0.015, 0.015])
-"""The least spread of each figure, however uniform the training images were."""
+"""A floor on each feature's standard deviation, for very uniform training images."""
 
 
 def patch_appearance(pixels: Pixels, valid: Mask) -> Floats:
-    """The figures of each whole patch -> (FIGURES, down, across). NaN where it is half no-data.
+    """Return each patch's features -> (FEATURES, down, across), or NaN if it is mostly no-data.
 
-    They come from the first three bands, at one short diagonal of pixels in each small square.
+    They use the first three bands, sampled at three diagonal pixels in every 4 x 4 square.
     """
     down, across = (side // PATCH_PX for side in valid.shape)
 
@@ -48,71 +48,71 @@ def patch_appearance(pixels: Pixels, valid: Mask) -> Floats:
 
     level = mean(np.abs(grey)) + 1e-12
     contrast = np.sqrt(np.maximum(mean(grey**2) - mean(grey) ** 2, 0))
-    figures = [
+    features = [
         np.sqrt(level),
         np.sqrt(by_patch(np.where(used, grey, np.inf), np.minimum).clip(0)),
         np.log(contrast / level + 0.01),
         np.log(np.minimum(mean(np.abs(green - 2 * second + third)) / level, 4) + 0.005),
         *((mean(band - green) / level).clip(-3, 3) for band in (red, blue)),
     ]
-    return np.where(samples >= _SAMPLES**2 / 2, figures, np.nan).astype(np.float16)
+    return np.where(samples >= _SAMPLES**2 / 2, features, np.nan).astype(np.float16)
 
 
-def weighted(looks: Floats, weights: Floats | float = 1.0) -> Floats:
-    """The weights, then each figure times them. Summed over any ground, these give its means."""
-    known = np.where(np.isnan(looks[0]), 0.0, weights)
-    return np.concatenate([known[None], np.nan_to_num(looks.astype(np.float64)) * known])
+def weighted(features: Floats, weights: Floats | float = 1.0) -> Floats:
+    """Stack the weights and the weighted features. Their sums over an area give its means."""
+    known = np.where(np.isnan(features[0]), 0.0, weights)
+    return np.concatenate([known[None], np.nan_to_num(features.astype(np.float64)) * known])
 
 
 class AppearanceRange(NamedTuple):
-    """The range of the training imagery's figures, as a limit on Mahalanobis distance."""
+    """The range of the training imagery's features, as a limit on Mahalanobis distance."""
 
     mean: tuple[float, ...]
     inverse_covariance: tuple[float, ...]
     limits: tuple[float, ...]
-    """For ground of each of four sizes, the distance that nearly all of it keeps within."""
+    """For each window size, the distance that nearly all training windows stay within."""
 
     @classmethod
     def of(cls, images: Iterable[tuple[Pixels, Mask]]) -> "AppearanceRange | None":
-        """None where there are too few patches to tell."""
+        """Fit the range to training images. Return None if they have too few patches."""
         patches = [weighted(patch_appearance(*image)) for image in images]
         sizes = [np.hstack([_window_means(p, side) for p in patches]).T for side in _WINDOWS]
         if len(sizes[-1]) < 2:
             return None
-        usual = cls._around(sizes[-1], sizes[0])
+        usual = cls._fit(sizes[-1], sizes[0])
         # A few odd places, such as a lake, would stretch the range towards them.
         distances = usual._distances(sizes[-1])
         ordinary = distances <= np.quantile(distances, 0.95, method="higher")
-        usual = cls._around(sizes[-1][ordinary], sizes[0])
+        usual = cls._fit(sizes[-1][ordinary], sizes[0])
         limits = (
-            max(float(np.quantile(usual._distances(windows), share)), _LEAST_LIMIT)
-            for windows, share in zip(sizes, _USUAL_SHARES, strict=True)
+            max(float(np.quantile(usual._distances(windows), share)), _MIN_LIMIT)
+            for windows, share in zip(sizes, _LIMIT_QUANTILES, strict=True)
         )
         return usual._replace(limits=tuple(limits))
 
     def excludes(self, sums: Floats) -> Mask:
-        """Which pieces of ground are unlike it, from their (1 + FIGURES, n) sums of `weighted`."""
+        """Return which areas are out of range, given their (1 + FEATURES, n) sums of `weighted`."""
         patches = np.maximum(sums[0], 1e-6)
         limits = np.interp(np.sqrt(patches), _WINDOWS, self.limits)
         return np.asarray((sums[0] > 1e-6) & (self._distances((sums[1:] / patches).T) > limits))
 
     @classmethod
-    def _around(cls, windows: Floats, patches: Floats) -> "AppearanceRange":
+    def _fit(cls, windows: Floats, patches: Floats) -> "AppearanceRange":
         mean = windows.mean(axis=0)
-        trifles = MIN_FEATURE_STD * np.r_[mean[0], mean[0], np.ones(FEATURES - 2)]
-        # A few windows understate the spread in some direction. Their patches make up for it.
-        few = 2 * np.cov(patches.T) / len(windows)
-        inverse = np.linalg.inv(np.cov(windows.T) + few + np.diag(trifles**2))
+        min_std = MIN_FEATURE_STD * np.r_[mean[0], mean[0], np.ones(FEATURES - 2)]
+        # Few windows understate the covariance, so some of the patches' covariance is added.
+        correction = 2 * np.cov(patches.T) / len(windows)
+        inverse = np.linalg.inv(np.cov(windows.T) + correction + np.diag(min_std**2))
         return cls(tuple(mean.tolist()), tuple(inverse.ravel().tolist()), ())
 
-    def _distances(self, figures: Floats) -> Floats:
-        offsets = figures - self.mean
+    def _distances(self, features: Floats) -> Floats:
+        offsets = features - self.mean
         inverse = np.reshape(self.inverse_covariance, (FEATURES, FEATURES))
         return np.asarray(np.sqrt(((offsets @ inverse) * offsets).sum(axis=1)))
 
 
 def _window_means(patches: Floats, side: int) -> Floats:
-    """The mean figures of squares of patches -> (FIGURES, squares that hold any)."""
+    """Average the features over windows of patches -> (FEATURES, windows that hold data)."""
     planes, down, across = patches.shape
     padded = np.pad(patches, [(0, 0), (0, -down % side), (0, -across % side)])
     squares = padded.reshape(planes, -(-down // side), side, -(-across // side), side)

@@ -1,4 +1,4 @@
-"""The `flag` column: why a field deserves a look."""
+"""The `flag` column, which says why a field's count should be checked."""
 
 import numpy as np
 import pyarrow as pa
@@ -14,16 +14,16 @@ _TEXTS = [
     "; ".join(reason for bit, reason in enumerate(_REASONS) if code >> bit & 1) or None
     for code in range(2 ** len(_REASONS))
 ]
-_NEARLY_ALL = 0.99
+_FULL_COVERAGE = 0.99
 
 
 def flags(coverage: Floats, disagree: Mask, unlike: Mask) -> pa.Array:
     seen = coverage > 0
-    holds = [~seen, seen & (coverage < _NEARLY_ALL), seen & disagree, seen & unlike]
+    holds = [~seen, seen & (coverage < _FULL_COVERAGE), seen & disagree, seen & unlike]
     return pa.array(_TEXTS).take(np.packbits(holds, axis=0, bitorder="little")[0])
 
 
 def disagreeing(gsp_counts: Floats, point_counts: Floats) -> Mask:
-    """The allowance is for objects on the outline, for chance, and for each head's own bias."""
+    """Return where the counts differ by more than edge objects, chance and bias would explain."""
     mean = np.abs(gsp_counts + point_counts) / 2
     return np.asarray(np.abs(gsp_counts - point_counts) > 2 + np.sqrt(mean) + 0.1 * mean)

@@ -1,4 +1,4 @@
-"""How far a count may be from the truth, for ground of any size."""
+"""Prediction intervals for the count of an area of any size."""
 
 from typing import NamedTuple
 
@@ -13,12 +13,12 @@ NO_INTERVALS = (
     "or more images or blocks."
 )
 _ROUNDS = 30
-_LEAST_VARIANCE = 0.01
-"""Keeps empty ground, where nothing is ever wrong, from outweighing the rest."""
+_MIN_VARIANCE = 0.01
+"""This keeps empty areas, whose errors are all zero, from dominating the weighted fit."""
 
 
 class Errors(NamedTuple):
-    """Counts of pieces of ground, each made without seeing that ground's truth."""
+    """The predicted counts, areas and errors of samples that were held out of calibration."""
 
     counts: Floats
     areas_px: Floats
@@ -26,33 +26,33 @@ class Errors(NamedTuple):
 
 
 class ErrorMargin(NamedTuple):
-    """Half an interval. Its square is the sum of four terms, and these are their factors."""
+    """The half-width of an interval. Its square is a sum of four terms with these coefficients."""
 
     missed: float
-    """Times the area: objects on ground where the model sees none."""
+    """This multiplies the area, to allow for objects where the model finds none."""
     independent: float
-    """Times the count: errors that cancel each other, as a field grows."""
+    """This multiplies the count, for independent errors, which partly cancel in a large field."""
     edge: float
-    """Times the density and the side: objects that a field's outline cuts."""
+    """This multiplies count / sqrt(area), for objects that a field's outline cuts through."""
     shared: float
-    """Times the count's square: errors that a whole field shares, and that never cancel."""
+    """This multiplies the squared count, for a bias that the whole field shares."""
 
     @classmethod
     def fit(cls, folds: list[Errors], parts: list[Errors]) -> "ErrorMargin":
-        """The margin that holds `LEVEL` of new ground like the pieces in `folds`, which lie apart.
+        """Fit a margin that covers `LEVEL` of new samples like those in the spatial `folds`.
 
-        Pieces of one size cannot say how errors grow with it, so the shape is fitted to their
-        `parts` too. The width is then set on the whole pieces alone.
+        Samples of one size cannot show how errors grow with size, so the relative coefficients are
+        also fitted to `parts` of the samples. The overall width is set on whole samples alone.
         """
         whole, shape = _joined(folds), _variance(_joined(folds + parts))
         objects = max(whole.counts.sum(), 1)
-        # The bias was removed on this ground, so on any other it is known only this well.
+        # The bias was calibrated on these samples. Add the variance of that estimate.
         shape[-1] += sum(fold.errors.sum() ** 2 for fold in folds) / objects**2
         scores = whole.errors**2 / _squared(shape, whole.counts, whole.areas_px).clip(1e-12)
-        # The rank LEVEL x (n + 1), since a new piece is one more than those at hand. Where nearly
-        # all are exactly right it is 0, and the few errors would still add up on a large field.
+        # "weibull" takes rank LEVEL x (n + 1), as conformal prediction does. The floor of 1 is for
+        # samples that are nearly all exact, whose few errors would still add up on a large field.
         factors = shape * max(np.quantile(scores, LEVEL, method="weibull"), 1)
-        # Errors at this rate can go unseen among so many objects.
+        # An error rate this low could have produced no errors at all in the validation data.
         unseen = -np.log(1 - LEVEL) / objects
         return cls(*np.maximum(factors, [0, unseen, 0, unseen**2]).tolist())
 
@@ -61,7 +61,7 @@ class ErrorMargin(NamedTuple):
 
     def interval(self, counts: Floats, areas_px: Floats) -> tuple[Floats, Floats]:
         margins = self.at(counts, areas_px)
-        # Only a signed count map gives a count below zero, and its interval still holds it.
+        # The lower bound stops at zero, or at the count if a signed count map made it negative.
         return np.maximum(counts - margins, np.minimum(counts, 0)), counts + margins
 
 
@@ -79,7 +79,7 @@ def _squared(factors: Floats, counts: Floats, areas_px: Floats) -> Floats:
 
 
 def _variance(seen: Errors) -> Floats:
-    """The likeliest factors of the errors' variance, by reweighted least squares."""
+    """Fit the coefficients of the errors' variance, by iteratively reweighted least squares."""
     from scipy.optimize import nnls
 
     terms = _terms(seen.counts, seen.areas_px)
@@ -87,7 +87,7 @@ def _variance(seen: Errors) -> Floats:
     terms, squares = terms / units, seen.errors**2
     factors = np.full(len(units), squares.mean() / len(units))
     for _ in range(_ROUNDS):
-        variances = terms @ factors + _LEAST_VARIANCE
-        # Half steps, since whole ones can swing between two answers.
+        variances = terms @ factors + _MIN_VARIANCE
+        # Take half steps, because whole steps can oscillate.
         factors = (factors + nnls(terms / variances[:, None], squares / variances)[0]) / 2
     return np.asarray(factors / units)

@@ -1,4 +1,4 @@
-"""How good counts and points are."""
+"""Accuracy metrics for counts, intervals and points."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from countgeo_pipeline.arrays import Floats, Ints
 
 @dataclass(frozen=True)
 class CountMetrics:
-    """The five metrics of the GSP paper, and bias. A percentage of nothing is None."""
+    """The five metrics of the GSP paper, and bias. Percentages are None with no true objects."""
 
     mae: float
     rmse: float
@@ -17,9 +17,9 @@ class CountMetrics:
     """The mean of each image's own percentage error. Empty images are left out."""
     percent_rmse: float | None
     percent_rmae: float | None
-    """All the absolute errors, as a percentage of all the objects."""
+    """The sum of the absolute errors, as a percentage of the true total."""
     percent_bias: float | None
-    """The error of the total."""
+    """The signed error of the total count, as a percentage of the true total."""
 
     @classmethod
     def of(cls, predicted: Floats, true: Floats) -> "CountMetrics":
@@ -39,11 +39,11 @@ class CountMetrics:
 @dataclass(frozen=True)
 class IntervalMetrics:
     percent_inside: float
-    """The share of true counts from `count_low` to `count_high`."""
+    """The percentage of true counts that lie between `count_low` and `count_high`."""
     width: float
-    """The mean, in objects."""
+    """The mean width of an interval, in objects."""
     percent_width: float | None
-    """All the widths, as a percentage of all the objects."""
+    """The sum of the widths, as a percentage of the true total."""
 
     @classmethod
     def of(cls, low: Floats, high: Floats, true: Floats) -> "IntervalMetrics":
@@ -87,7 +87,7 @@ def matched_distances(found: Floats, true: Floats, radius: float) -> Floats:
 
 
 def match_points(found: Floats, true: Floats, radius: float) -> Ints:
-    """Pair as many points as can be within the radius, and as closely -> (2, n) indexes.
+    """Find the most one-to-one matches within the radius, then the closest -> (2, n) indexes.
 
     Only pairs within the radius enter the graph, so a whole scene is matched at once.
     """

@@ -22,7 +22,7 @@ Overlap = Literal["once", "separate"]
 class Mosaic:
     name: str
     scenes: tuple[Scene, ...]
-    """In sorted order. Where they overlap, the last wins."""
+    """The scenes in order of name. Where they overlap, the last one is used."""
 
     @cached_property
     def crs(self) -> str | None:
@@ -49,19 +49,19 @@ class Grouping:
     def choose(
         cls, scenes: list[Scene], overlap: Overlap | None, group_by: str | None
     ) -> "Grouping":
-        placed = [scene for scene in scenes if scene.crs]
-        if placed and len(placed) < len(scenes):
-            loose = next(scene for scene in scenes if not scene.crs)
+        with_crs = [scene for scene in scenes if scene.crs]
+        if with_crs and len(with_crs) < len(scenes):
+            plain = next(scene for scene in scenes if not scene.crs)
             raise InputError(
-                f"{placed[0].name} is georeferenced and {loose.name} is not, so they cannot share "
+                f"{with_crs[0].name} is georeferenced and {plain.name} is not, so they cannot share "
                 "an output. Count them in two runs, or pass --scene-crs if it has a world file."
             )
-        if group_by and (overlap == "separate" or not placed):
+        if group_by and (overlap == "separate" or not with_crs):
             raise InputError(
                 "--group-by joins scenes into mosaics, so it needs georeferenced scenes, and "
                 "cannot go with --overlap separate."
             )
-        if overlap == "separate" or (not placed and len(scenes) > 1):
+        if overlap == "separate" or (not with_crs and len(scenes) > 1):
             return cls("scene")
         grouping = cls("group", group_by) if group_by else cls(None)
         if overlap is None:
@@ -84,7 +84,7 @@ class Grouping:
         return name
 
     def find_name(self, scene: str) -> str | None:
-        """The name of a scene's mosaic, or None where the pattern does not match it."""
+        """Return the name of a scene's mosaic, or None where the pattern does not match it."""
         if self.pattern is None:
             return scene if self.column else ""
         if self.pattern == "folder":

@@ -23,7 +23,7 @@ _OPENERS = 4
 @dataclass(frozen=True)
 class Survey:
     scenes: list[Scene]
-    """Those that could be opened."""
+    """The scenes that could be opened."""
     fields: Fields | None
     grouping: Grouping
     errors: dict[str, str] = field(default_factory=dict)
@@ -31,12 +31,12 @@ class Survey:
 
     @cached_property
     def names(self) -> list[str]:
-        """Every input, failed or not."""
+        """The names of all the scenes, including those that failed."""
         return sorted({scene.name for scene in self.scenes} | set(self.errors))
 
     @cached_property
     def group_names(self) -> list[str]:
-        """A scene that could not be opened need not have a group."""
+        """The names of all the groups. A failed scene that matches no group adds none."""
         names = {self.grouping.name_of(scene.name) for scene in self.scenes}
         failed = map(self.grouping.find_name, self.errors)
         return sorted(names | {name for name in failed if name is not None})
@@ -56,7 +56,7 @@ class Survey:
         return replace(self, errors=errors)
 
     def by_name(self) -> list[Scene | None]:
-        """The scene for each of `names`."""
+        """Return the scene for each of `names`, or None where it could not be opened."""
         scenes = {scene.name: scene for scene in self.scenes}
         return [scenes.get(name) for name in self.names]
 
@@ -78,7 +78,7 @@ class Survey:
 def open_each(
     sources: Iterable[_Source], opener: Callable[[_Source], Scene]
 ) -> tuple[list[Scene], list[SceneError]]:
-    """Open every source that can be, and say why the others cannot."""
+    """Open sources in parallel. Return the scenes, and an error for each source that failed."""
 
     def attempt(source: _Source) -> Scene | SceneError:
         try:

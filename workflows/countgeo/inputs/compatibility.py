@@ -1,4 +1,4 @@
-"""Whether a scene is imagery that a model can count."""
+"""Checks that a scene's bands, values and resolution suit a model."""
 
 from dataclasses import replace
 
@@ -21,13 +21,13 @@ _GIVE_RANGE = "Pass --value-range with its values of black and white, such as 0 
 
 
 def working_scale(imagery: Imagery, scenes: list[Scene], resolution_m: float | None) -> Scale:
-    """The working resolution. `resolution_m` is the pixel size of whichever side lacks one."""
-    placed = next((scene for scene in scenes if scene.crs), None)
-    if imagery.in_metres or not placed:
+    """Return the working resolution. `resolution_m` is for scenes or a model that lack one."""
+    mapped = next((scene for scene in scenes if scene.crs), None)
+    if imagery.in_metres or not mapped:
         return Scale(imagery.pixel_size, imagery.in_metres)
     if resolution_m is None:
         raise InputError(
-            f"{placed.name} has pixels of {placed.resolution_m:.3g} m, and the model was trained "
+            f"{mapped.name} has pixels of {mapped.resolution_m:.3g} m, and the model was trained "
             "on images of unknown resolution. Pass --resolution with the size of their pixels in "
             "metres."
         )
@@ -35,7 +35,7 @@ def working_scale(imagery: Imagery, scenes: list[Scene], resolution_m: float | N
 
 
 def prepare_scene(scene: Scene, imagery: Imagery, scale: Scale) -> Scene:
-    """The scene as the model must read it, or a `SceneError` that says why it cannot."""
+    """Return the scene with the bands and range that the model needs, or raise a `SceneError`."""
     check_resolution(scene, scale)
     if imagery.takes_grey:
         scene = grey_as_colour(scene)
@@ -79,8 +79,8 @@ def check_range(scene: Scene) -> None:
     """Refuse a scene whose values lie far above the range that it is said to have."""
     if not scene.bands.value_range or _is_eight_bit(scene):
         return
-    bright = _brightness(scene)
-    if bright is not None and bright > PLAUSIBLE[1]:
+    values = sample_values(scene, windows=5)
+    if values.size and (bright := float(np.percentile(values, 99))) > PLAUSIBLE[1]:
         black, white = scene.bands.value_range
         raise SceneError(
             scene.name,
@@ -138,12 +138,6 @@ def _check_values(scene: Scene, imagery: Imagery) -> None:
 
 def _is_eight_bit(scene: Scene) -> bool:
     return scene.bands.dtype == "uint8" and scene.bands.value_range == (0, FULL_SCALE)
-
-
-def _brightness(scene: Scene) -> float | None:
-    """The 99th percentile of a sample of the scaled values, if the sample meets any data."""
-    values = sample_values(scene, windows=5)
-    return float(np.percentile(values, 99)) if values.size else None
 
 
 def _as_stored(scaled: float, scene: Scene) -> float:
