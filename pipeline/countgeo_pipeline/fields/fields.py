@@ -60,7 +60,7 @@ class FieldOptions:
 
 @dataclass
 class Fields(ShapeIndex):
-    """`shapes` are what is counted: 2D, valid, inset, and empty where a row has no area."""
+    """The fields of a file. `shapes` are 2D, valid and inset, and empty if a row has no area."""
 
     path: Path
     stored: Vectors
@@ -69,13 +69,13 @@ class Fields(ShapeIndex):
 
     @cached_property
     def digest(self) -> str:
-        """Changes when the ground to count does."""
+        """A hash of the shapes and their CRS."""
         return hashlib.sha256(
             b"".join(shapely.to_wkb(self.shapes)) + str(self.crs).encode()
         ).hexdigest()
 
     def check_against(self, scenes: list[Scene]) -> None:
-        """Refuse fields that cannot be placed on the scenes, that miss them, or that are specks."""
+        """Refuse fields that lack a needed CRS, miss every scene, or are smaller than a pixel."""
         self._check_crs(next((scene.crs for scene in scenes if scene.crs), None))
         for scene in scenes:
             if self._meets(scene.footprint(scene.crs), scene.crs):
@@ -110,7 +110,7 @@ class Fields(ShapeIndex):
         )
 
     def _check_size(self, scene: Scene) -> None:
-        """Degrees that are taken as a plain image's pixels can land on it, far too small."""
+        """Refuse fields smaller than a pixel, as when degrees are mistaken for pixels."""
         areas = shapely.area(self.tree(scene.crs).geometries)
         typical_px = np.median(areas[areas > 0]) / abs(scene.transform.determinant)
         if typical_px < 1:
@@ -192,7 +192,7 @@ def _inset(shapes: Shapes, crs: str | None, inset_m: float, path: Path) -> Shape
         raise InputError(f"--inset is in metres, and {path} has no CRS. Pass --fields-crs.")
     trimmed, present = shapes.copy(), np.flatnonzero(~shapely.is_empty(shapes))
     centres = shapely.get_coordinates(shapely.centroid(shapes[present]))
-    # A unit's length on the ground changes with latitude, so each degree of it is trimmed apart.
+    # A unit's length on the ground changes with latitude, so trim one degree of latitude at a time.
     latitudes = reproject(centres, crs, LON_LAT)[:, 1].round()
     if not (np.abs(latitudes) <= 90).all():
         raise InputError(f"{path} has coordinates that {crs[:40]} cannot hold. Pass --fields-crs.")

@@ -25,7 +25,7 @@ _KML_STYLING = ("altitudeMode", "tessellate", "extrude", "visibility", "drawOrde
 @dataclass(frozen=True)
 class Vectors:
     shapes: Shapes
-    """As stored: they may be missing, invalid or three-dimensional."""
+    """The geometries as stored, which may be missing, invalid or three-dimensional."""
     attributes: pa.Table
     crs: str | None
 
@@ -109,7 +109,7 @@ def _has_feature_ids(path: Path) -> bool:
 
 
 def _check_shapefile_length(path: Path) -> None:
-    """GDAL gives the rows that were cut off as rows with no geometry."""
+    """Raise if a .shp is truncated. GDAL would read the lost rows as having no geometry."""
     with path.open("rb") as file:
         stated_words = int.from_bytes(file.read(28)[24:], "big")
     if path.stat().st_size < 2 * stated_words:
@@ -143,7 +143,7 @@ def _read_parquet(path: Path) -> Vectors:
 
 
 def _storable(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Parquet has types that a GeoPackage lacks. Such values are kept as text."""
+    """Convert a column to text if a GeoPackage has no type for it."""
     kind = column.type
     if pa.types.is_dictionary(kind):
         return _storable(column.cast(kind.value_type))

@@ -89,7 +89,7 @@ def decoding_on(threads: int) -> AbstractContextManager[object]:
 
 
 def close_all() -> None:
-    """Let go of every open raster. Each closes when its last reader has finished."""
+    """Release every open raster. Each closes when its last reader has finished."""
     _handle.cache_clear()
     row_caches.clear()
 

@@ -48,7 +48,7 @@ def as_list(sources: Sources) -> list[str]:
 
 
 def files_under(folder: Path) -> list[Path]:
-    """The files in a folder and its subfolders, without hidden ones such as macOS's `._` twins.
+    """The files in a folder and its subfolders, without hidden ones such as macOS's `._` files.
 
     Links are followed. A broken link to a file stays in the list, so that it fails when opened.
     """
@@ -57,14 +57,14 @@ def files_under(folder: Path) -> list[Path]:
         current = waiting.popleft()
         if (real := current.resolve()) in seen:
             continue
-        seen |= {real, *real.parents} if current == folder else {real}  # Links up are loops too.
+        seen |= {real, *real.parents} if current == folder else {real}  # Skip links to parents.
         _check_readable(current)
         for path in sorted(current.iterdir()):
             if path.name.startswith(".") or path.name == "lost+found":
                 continue
             # Unlike Path's, these tests do not raise where a link leads somewhere forbidden.
             is_folder, is_file = os.path.isdir(path), os.path.isfile(path)  # noqa: PTH112, PTH113
-            if is_folder:  # Links wait, so that a folder goes by its own name where it has one.
+            if is_folder:  # Visit links last, so that a folder is listed under its real name.
                 (waiting.append if path.is_symlink() else waiting.appendleft)(path)
             elif is_file or (path.is_symlink() and path.suffix):
                 files.append(path)
@@ -89,7 +89,7 @@ def _expand(source: str) -> list[str]:
         paths = files_under(Path(source))
     elif _WILDCARD.search(source):
         for level in (Path(source), *Path(source).parents):
-            if _WILDCARD.search(level.name):  # A glob passes over the folders that it cannot list.
+            if _WILDCARD.search(level.name):  # A glob silently skips folders that it cannot list.
                 for folder in filter(Path.is_dir, _matches(str(level.parent))):
                     _check_readable(folder)
         matches = _matches(source)

@@ -1,4 +1,4 @@
-"""The `count_map` layer, a row for each tile. docs/output.md has the encoding."""
+"""The `count_map` layer, which has a row for each tile. docs/output.md has the encoding."""
 
 import json
 import zlib

@@ -62,7 +62,7 @@ class SceneCounts:
 
 
 class FieldCounts:
-    """A row for each field in each mosaic. `column` is the one that names the mosaics, if any."""
+    """Makes a row for each field in each mosaic. `column`, if given, holds the mosaic's name."""
 
     def __init__(
         self,
@@ -93,8 +93,8 @@ class FieldCounts:
         return Layer("counts", self._batches(shapes), geometry_type, self.fields.crs)
 
     def _batches(self, shapes: Shapes) -> Iterator[pa.Table]:
-        """In batches, since every group repeats each field's shape and columns."""
-        groups, theirs = pa.array(list(self._groups)), None
+        """Yield the rows in batches: every group repeats each field's shape and columns."""
+        groups, attributes = pa.array(list(self._groups)), None
         for start in range(0, self._points.size, _BATCH_ROWS):
             rows = np.arange(start, min(start + _BATCH_ROWS, self._points.size))
             row, group = np.divmod(rows, len(groups))
@@ -104,10 +104,10 @@ class FieldCounts:
             ours |= self._rules.measures(
                 self._sums[:, row, group], self._points[row, group], self._areas_m2[row]
             )
-            if theirs is None:
-                theirs = _users_columns(self.fields, list(ours))
+            if attributes is None:
+                attributes = _users_columns(self.fields, list(ours))
             span = slice(row[0], row[-1] + 1)
-            columns = {name: column[span].take(row - row[0]) for name, column in theirs.items()}
+            columns = {name: column[span].take(row - row[0]) for name, column in attributes.items()}
             yield pa.table(columns | ours | {GEOMETRY: _wkb(shapes[span]).take(row - row[0])})
 
 
@@ -116,7 +116,7 @@ def _wkb(shapes: Shapes) -> pa.Array:
 
 
 def _users_columns(fields: Fields, ours: list[str]) -> dict[str, pa.Array]:
-    """The user's columns. SQLite ignores letter case, so one that clashes gets a prefix."""
+    """The fields' own columns. One named like ours, in any letter case, gets a prefix."""
     attributes = fields.stored.attributes
     taken, theirs = set(ours), {name.lower() for name in attributes.column_names}
     columns = {}
@@ -134,7 +134,7 @@ def _users_columns(fields: Fields, ours: list[str]) -> dict[str, pa.Array]:
 
 
 def _one_type(shapes: Shapes) -> tuple[Shapes, str]:
-    """A layer has one geometry type. Among multi-polygons, a polygon becomes one of one part."""
+    """Convert shapes to one geometry type, as a layer needs, and return them with its name."""
     kinds = shapely.get_type_id(shapes)
     polygon, multi = shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON
     present, flat = set(kinds[kinds >= 0].tolist()), not shapely.has_z(shapes).any()

@@ -1,4 +1,4 @@
-"""The count map as a cloud-optimised GeoTIFF, a tile at a time."""
+"""Writing the count map as a cloud-optimised GeoTIFF, a tile at a time."""
 
 import tempfile
 from collections.abc import Iterable
@@ -24,15 +24,15 @@ from countgeo_pipeline.imagery.handles import CACHE_BYTES
 from countgeo_pipeline.output.count_maps import TilePosition
 from countgeo_pipeline.tiling.count_map import CELL_PX, CountMap, valid_fractions
 
-_MOSTLY_EMPTY_CELLS = 2**28
-"""Overviews take time for empty ground too. With more than this between scenes, none are made."""
-_BOTH = {"SPARSE_OK": "TRUE", "BIGTIFF": "IF_SAFER"}
+_MAX_EMPTY_CELLS = 2**28
+"""With more empty cells than this between the scenes, overviews take too long and are left out."""
+_TIFF_OPTIONS = {"SPARSE_OK": "TRUE", "BIGTIFF": "IF_SAFER"}
 
 
 def write_density(
     positions: list[TilePosition], tiles: Iterable[tuple[TilePosition, CountMap]], path: Path
 ) -> None:
-    """One mosaic's objects per cell, on the grid of its first scene."""
+    """Write one mosaic's objects per cell, on the grid of its first scene."""
     target = positions[0].grid
     extent = reduce(or_, (_extent(position, target) for position in positions))
     rows, cols = extent.shape
@@ -50,13 +50,15 @@ def write_density(
     ):
         plain = Path(folder, "density.tif")
         try:
-            with rasterio.open(plain, "w+", "GTiff", cols, rows, 1, **profile, **_BOTH) as raster:
+            with rasterio.open(
+                plain, "w+", "GTiff", cols, rows, 1, **profile, **_TIFF_OPTIONS
+            ) as raster:
                 raster.set_band_description(1, "objects per cell")
                 for position, count_map in tiles:
                     _add(raster, extent, *_on_target(position, count_map, target))
-            overviews = "NONE" if empty > _MOSTLY_EMPTY_CELLS else "AUTO"
+            overviews = "NONE" if empty > _MAX_EMPTY_CELLS else "AUTO"
             cog = {"COMPRESS": "DEFLATE", "RESAMPLING": "AVERAGE", "OVERVIEWS": overviews}
-            rasterio.shutil.copy(plain, path, driver="COG", **cog, **_BOTH)
+            rasterio.shutil.copy(plain, path, driver="COG", **cog, **_TIFF_OPTIONS)
         except (RasterioError, CPLE_BaseError) as error:
             raise OSError(str(error)) from error
 
@@ -71,12 +73,12 @@ def _extent(position: TilePosition, target: Grid) -> Box:
 
 
 def _on_target(position: TilePosition, count_map: CountMap, target: Grid) -> tuple[Box, Floats]:
-    """A tile's counts in the target's cells, with NaN where it has none."""
+    """A tile's counts in the cells of the `target` grid, with NaN where nothing was counted."""
     box, shares = _extent(position, target), valid_fractions(count_map.kept, CELL_PX)
     counts = count_map.cells * shares
     if position.grid == target:
         return box, np.where(shares > 0, counts, np.nan)
-    # Each cell is shared among the four that it falls on, which keeps the total.
+    # Split each cell's count bilinearly among the four nearest target cells, to keep the total.
     centres = (np.argwhere(shares)[:, ::-1] + 0.5) * CELL_PX + position.box.corner
     at, beyond = np.divmod(position.grid.to_grid(centres, target) / CELL_PX - box.corner - 0.5, 1)
     sums, weights = np.zeros((2, *box.shape))

@@ -40,7 +40,7 @@ class Exports:
 
     @classmethod
     def check(cls, inputs: Iterable[str | Path | None], **paths: str | Path | None) -> "Exports":
-        """`inputs` are the files, folders and globs that the command reads."""
+        """Refuse unusable paths. `inputs` are the files, folders and globs that are read."""
         chosen, inputs = {name: Path(p) if p else None for name, p in paths.items()}, list(inputs)
         for name, path in chosen.items():
             if path:
@@ -48,24 +48,24 @@ class Exports:
                 if path.suffix.lower() not in _SUFFIXES[name]:
                     raise InputError(f"--{name} {path} must end in {_SUFFIXES[name][0]}.")
         if density := chosen["density"]:
-            _check_apart(density, [Path(i) for i in inputs if i])
+            _check_not_a_scene(density, [Path(i) for i in inputs if i])
         return cls(**chosen)
 
     def write(self, out: Path, journal: Journal) -> list[Path]:
-        """Bring each file up to date. One that is not as we left it is kept as a dated copy."""
+        """Bring each file up to date. If someone else wrote or changed it, keep a dated copy."""
         if not (self.csv or self.parquet or self.density):
             return []
         written, paths = json.loads(journal.recall(EXPORTS) or "{}"), []
         for path, write in self._files(Output.open(out)):
             paths.append(path)
             name = str(path.resolve())
-            made_from, left = written.get(name, ("", ""))
-            if (made_from, left) == (file_state(out), file_state(path)):
+            made_from, as_written = written.get(name, ("", ""))
+            if (made_from, as_written) == (file_state(out), file_state(path)):
                 continue
             remove_drafts(path)
             with explaining(path), replacing(path) as draft:
                 write(draft)
-                if file_state(path) not in ("", left):
+                if file_state(path) not in ("", as_written):
                     keep_dated_copy(path, "was not as countgeo left it")
             written[name] = file_state(out), file_state(path)
             journal.note(EXPORTS, json.dumps(written))
@@ -80,10 +80,10 @@ class Exports:
             yield from _density_files(source, self.density)
 
 
-def _check_apart(density: Path, inputs: list[Path]) -> None:
-    """A density is an image, so it must neither replace a scene nor pass for one."""
+def _check_not_a_scene(density: Path, inputs: list[Path]) -> None:
+    """Refuse a density path that would replace a scene, or that a later run would read as one."""
     path = density.parent.resolve() / density.name
-    of_a_mosaic = re.compile(rf"{re.escape(path.stem)}\.{_LABEL}+{re.escape(path.suffix)}", re.I)
+    per_mosaic = re.compile(rf"{re.escape(path.stem)}\.{_LABEL}+{re.escape(path.suffix)}", re.I)
     for given in inputs:
         source = given.resolve()
         if any(place == source or place.match(str(source)) for place in (path, *path.parents)):
@@ -92,7 +92,7 @@ def _check_apart(density: Path, inputs: list[Path]) -> None:
                 "scene. Choose another folder."
             )
         for file in (source, given.parent.resolve() / given.name):
-            if file.parent == path.parent and of_a_mosaic.fullmatch(file.name):
+            if file.parent == path.parent and per_mosaic.fullmatch(file.name):
                 raise InputError(
                     f"{given} is one of the inputs, and --density {density} gives such names to "
                     "the densities of scenes and groups. Choose another --density."
@@ -100,7 +100,7 @@ def _check_apart(density: Path, inputs: list[Path]) -> None:
 
 
 def _density_files(source: Output, path: Path) -> Iterator[tuple[Path, Callable[[Path], None]]]:
-    """A file for each mosaic. The layer holds them in turn, and is read at most once."""
+    """Yield a path and a writer for each mosaic. They share one pass over `count_map`."""
     positions = defaultdict(list)
     for position in source.tile_positions():
         positions[position.mosaic].append(position)
@@ -110,15 +110,15 @@ def _density_files(source: Output, path: Path) -> Iterator[tuple[Path, Callable[
     mosaics = groupby(source.count_maps(), key=lambda tile: tile[0].mosaic)
 
     def tiles(mosaic: str) -> Iterator[tuple[TilePosition, CountMap]]:
-        yield from next(its for name, its in mosaics if name == mosaic)
+        yield from next(group for name, group in mosaics if name == mosaic)
 
     for mosaic, label in zip(positions, _labels(list(positions)), strict=True):
-        its_path = path.with_stem(f"{path.stem}.{label}") if source.grouping.column else path
-        yield its_path, partial(write_density, positions[mosaic], tiles(mosaic))
+        target = path.with_stem(f"{path.stem}.{label}") if source.grouping.column else path
+        yield target, partial(write_density, positions[mosaic], tiles(mosaic))
 
 
 def _labels(mosaics: list[str]) -> Iterator[str]:
-    """A part of a file name for each. No two are the same, in any letter case."""
+    """Turn mosaics' names into parts of file names that are unique in any letter case."""
     taken: set[str] = set()
     for mosaic in mosaics:
         label = "_".join(re.findall(f"{_LABEL}+", mosaic)).strip("_")[-60:] or "_"

@@ -11,14 +11,14 @@ from countgeo_pipeline.output.settings import COUNT_SETTINGS, RunSettings
 
 _FIX = "Pass --overwrite to replace it, or choose another --out."
 _SHAPE_OPTIONS = ("fields_layer", "fields_crs", "inset")
-"""These matter only through the fields' shapes, and are named to explain a change in those."""
+"""Options that alter the fields' shapes. A message names them when the shapes have changed."""
 
 
 def find_previous(path: Path, overwrite: bool) -> Output | None:
     """The output that is at `path`. Any other file there is refused, unless `overwrite`."""
     if not path.exists() or not path.stat().st_size:
         return None
-    path.open("rb").close()  # Raise if we may not read it, and do not call it another program's.
+    path.open("rb").close()  # Report a lack of permission as such.
     check_closed(path)
     output = Output.find(path)
     if output and output.has_known_format:

@@ -42,8 +42,8 @@ def check_destination(
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Give a name beside `path` to write to, and rename it into place if all goes well."""
-    path = path.resolve()  # Write through a link, and leave the link.
+    """Yield a temporary path beside `path`, and rename it to `path` if the block succeeds."""
+    path = path.resolve()  # If it is a symbolic link, replace its target.
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.stem}.{uuid.uuid4().hex[:8]}.part{path.suffix}")
     try:
@@ -58,7 +58,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def file_state(path: Path) -> str:
-    """Changes when a file does. It is empty where there is none."""
+    """A file's size and modification time as text, or "" if it does not exist."""
     return f"{path.stat().st_size}@{path.stat().st_mtime_ns}" if path.exists() else ""
 
 
@@ -78,7 +78,7 @@ def remove_drafts(path: Path) -> None:
 
 @contextmanager
 def explaining(path: Path, fix: str = "Check that its disk has room") -> Iterator[None]:
-    """Name the place in a failure to write, which the system's own message does not."""
+    """Add the path and a fix to any `OSError` that the block raises."""
     try:
         yield
     except OSError as error:

@@ -18,7 +18,7 @@ from countgeo_pipeline.errors import InputError
 
 FORMAT_VERSION = 1
 GEOMETRY = "countgeo geometry"
-"""The name of the WKB column on its way in. No user's column has it."""
+"""The name of the WKB column in the tables of a `Layer`. No user's column is likely to have it."""
 _GDAL_OPTIONS = {
     # A layer's spatial index is built in memory up to this size, which holds about ten million
     # points, and on disk beyond it. GDAL's default is a tenth of the machine's memory.
@@ -32,7 +32,7 @@ _GDAL_OPTIONS = {
 class Layer:
     name: str
     batches: Iterable[pa.Table]
-    """At least one, which may be empty."""
+    """There must be at least one table, which may be empty."""
     geometry_type: str | None = None
     crs: str | None = None
 
@@ -80,7 +80,7 @@ def write_layer(path: Path, layer: Layer) -> int:
 
 
 def read_batches(path: Path, layer: str, **options: object) -> Iterator[pa.Table]:
-    """A layer in the form that `write_layer` takes. Like `query`, it takes no lock."""
+    """Yield a layer's rows in the form that `write_layer` takes, without locking the file."""
     with pyogrio.open_arrow(path, layer=layer, use_pyarrow=True, IMMUTABLE="YES", **options) as (
         about,
         reader,
@@ -108,7 +108,7 @@ def layer_names(path: Path) -> set[str]:
 
 
 def is_being_edited(path: Path) -> bool:
-    """SQLite keeps a log beside a file that is being edited, with changes that the file lacks."""
+    """Whether a program has the file open for editing, as SQLite's log beside it shows."""
     logs = [Path(f"{path.resolve()}-{kind}") for kind in ("wal", "journal")]
     if any(log.exists() for log in logs):
         # If the editing program has crashed, reading the file applies its log and removes it.
@@ -124,7 +124,7 @@ def check_closed(path: Path) -> None:
 
 
 def digest_layers(path: Path, names: Iterable[str]) -> str:
-    """Changes when any row or column of these layers does."""
+    """A hash of every row and column of these layers."""
     digest = hashlib.sha256()
     for name in names:
         try:
@@ -152,7 +152,7 @@ def _configured() -> Iterator[None]:
 
 
 def _check_whole(path: Path, layer: Layer, rows: int, geometry: str) -> None:
-    """GDAL finishes a layer as it closes the file, and a failure then is not always raised."""
+    """Raise if a layer is incomplete. GDAL does not report every failure on closing a file."""
     stored = query(path, f"SELECT count(*) FROM {_quoted(layer.name)}")
     index = f"rtree_{layer.name}_{geometry}_insert"  # This trigger is made after the index is full.
     indexed = query(path, "SELECT 1 FROM sqlite_master WHERE name = ?", index)

@@ -29,11 +29,11 @@ _HEADER = struct.Struct("<16sQI")
 """A record's key, and the length and checksum of what follows."""
 _SYNC_EVERY_S = 5
 EXPORTS = "exports"
-"""The note of which files were made from the output. It is worth keeping without any tiles."""
+"""The name of the note that lists the exported files. The work folder is kept while it exists."""
 
 
 def tile_key(tile: Tile, settings: str) -> bytes:
-    """All that a tile's result depends on. `settings` covers the model, options and fields."""
+    """A hash of all that a tile's result depends on. `settings` covers model, options, fields."""
     identity = (
         settings,
         tile.mosaic,
@@ -46,7 +46,7 @@ def tile_key(tile: Tile, settings: str) -> bytes:
 
 
 def pack(result: TileResult | None) -> bytes:
-    """A tally as bytes. A tile with nothing to count takes none."""
+    """Serialise a tile's result. A tile with nothing to count gives empty bytes."""
     if result is None:
         return b""
     return save({f.name: np.ascontiguousarray(getattr(result, f.name)) for f in fields(result)})
@@ -60,36 +60,36 @@ class Journal:
         self._file = self._path.open("a+b")
 
     def __contains__(self, key: bytes) -> bool:
-        return key in self._places
+        return key in self._index
 
     def __len__(self) -> int:
-        return len(self._places)
+        return len(self._index)
 
     def add(self, key: bytes, packed: bytes) -> None:
         with explaining(self._path):
-            places = self._places  # Finding them drops a record that was cut short.
+            index = self._index  # Building the index drops a last record that was cut short.
             start = self._file.seek(0, os.SEEK_END) + _HEADER.size
             self._file.write(_HEADER.pack(key, len(packed), zlib.crc32(key + packed)) + packed)
             self._file.flush()
-            places[key] = start, len(packed)
+            index[key] = start, len(packed)
             if time.monotonic() - self._synced > _SYNC_EVERY_S:
                 os.fsync(self._file.fileno())
                 self._synced = time.monotonic()
 
     def read(self, key: bytes) -> TileResult | None:
-        start, length = self._places[key]
+        start, length = self._index[key]
         self._file.seek(start)
         return TileResult(**load(self._file.read(length))) if length else None
 
     def mark_published(self, keys: Collection[bytes]) -> None:
-        """The output now holds these tiles. The others are dropped once they are the most."""
+        """Record that the output holds these tiles. Drop the others if they are the majority."""
         with suppress(OSError):  # The run has succeeded, even if its output filled the disk.
             (self.folder / "overwriting").unlink(missing_ok=True)
             if len(keys) < len(self) / 2:
                 self._keep_only(keys)
 
     def start_overwriting(self) -> None:
-        """Start afresh, unless a run that did so was cut short."""
+        """Drop all saved tiles, unless they are from an --overwrite run that was interrupted."""
         if not self.recall("overwriting"):
             with explaining(self._path):
                 self._keep_only([])
@@ -106,44 +106,44 @@ class Journal:
             draft.write_text(text)
 
     def note_if_room(self, name: str, text: str) -> None:
-        """For a note that only saves time, after the output may have filled the disk."""
+        """Write a note that only saves time, and ignore a full disk."""
         with suppress(OSError):
             self.note(name, text)
 
     def close(self) -> None:
-        # On a full disk this fails as the last `add` did, which has said so.
+        # If the disk is full, the last `add` has already raised an error for it.
         with suppress(OSError), self._file:
             os.fsync(self._file.fileno())
 
     def _keep_only(self, keys: Collection[bytes]) -> None:
         with replacing(self._path) as draft, draft.open("wb") as file:
-            for key in sorted(keys, key=lambda key: self._places[key]):
-                start, length = self._places[key]
+            for key in sorted(keys, key=lambda key: self._index[key]):
+                start, length = self._index[key]
                 self._file.seek(start - _HEADER.size)
                 file.write(self._file.read(_HEADER.size + length))
             self._file.close()
         self._file = self._path.open("a+b")
-        self.__dict__.pop("_places", None)
+        self.__dict__.pop("_index", None)
 
     @cached_property
-    def _places(self) -> dict[bytes, tuple[int, int]]:
-        """Where each record starts, and its length. A run with nothing to do never asks."""
-        places = {}
+    def _index(self) -> dict[bytes, tuple[int, int]]:
+        """The start and length of each record, by key. It is read on first use."""
+        index = {}
         with self._path.open("rb+") as file:
             size, end = self._path.stat().st_size, 0
             while len(header := file.read(_HEADER.size)) == _HEADER.size:
                 key, length, checksum = _HEADER.unpack(header)
                 if end + length > size or zlib.crc32(key + file.read(length)) != checksum:
                     break
-                places[key] = end + _HEADER.size, length
+                index[key] = end + _HEADER.size, length
                 end += _HEADER.size + length
             file.truncate(end)
-        return places
+        return index
 
 
 @contextmanager
 def open_journal(out: Path) -> Iterator[Journal]:
-    """Take charge of an output. The system frees the lock if this process dies."""
+    """Lock an output and open its journal. The system frees the lock if this process dies."""
     out = out.resolve()
     folder = out.with_name(f".{out.name}.work")
     folder.mkdir(parents=True, exist_ok=True)

@@ -33,8 +33,8 @@ def points_layer(survey: Survey, results: Results) -> Layer:
     def batch(tile: Tile, result: TileResult) -> pa.Table:
         xy = np.empty_like(result.pixels)
         for index in np.unique(result.scenes):
-            its = result.scenes == index
-            xy[its] = tile.scenes[index].to_map(result.pixels[its], survey.crs)
+            in_scene = result.scenes == index
+            xy[in_scene] = tile.scenes[index].to_map(result.pixels[in_scene], survey.crs)
         hits = result.hits if survey.fields else result.hits[:, :0]
         columns = [
             pa.array([scene.name for scene in tile.scenes]).take(result.scenes),

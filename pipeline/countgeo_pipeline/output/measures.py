@@ -14,7 +14,7 @@ from countgeo_pipeline.tiling.count_map import APPEARANCE, AREA_PX, COVERAGE, GS
 
 @dataclass(frozen=True)
 class Blend:
-    """Which heads ran, how `count` is made from them, and how far out it may be."""
+    """Which heads ran, their weights in `count`, and the error margin for its interval."""
 
     gsp: bool
     pet: bool
@@ -35,14 +35,14 @@ class Blend:
 
 @dataclass(frozen=True)
 class CountRules:
-    """All that the columns take from the model. An output keeps them, so a recount needs none."""
+    """The model's settings that the columns depend on. An output stores them for `recount`."""
 
     blend: Blend
     usual_look: AppearanceRange | None
 
     def measures(self, sums: Floats, points: Floats, areas_m2: Floats) -> dict[str, pa.Array]:
         blend, covered = self.blend, sums[COVERAGE]
-        # Rounding leaves a hair's breadth where a field only touches the imagery, or fills it.
+        # Snap coverage that is within rounding error of 0 or 1.
         unseen = covered < 1e-6
         coverage = np.select([unseen, covered > 0.9999], [0, 1], covered)
         gsp = sums[GSP].round(9) + 0.0

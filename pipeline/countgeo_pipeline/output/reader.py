@@ -91,13 +91,13 @@ class Output:
 
     @classmethod
     def find(cls, path: Path) -> "Output | None":
-        """None unless countgeo wrote the file. It may be incomplete, or in a newer format."""
+        """The output at `path`, even if incomplete or newer. None if countgeo did not write it."""
         rows = dict(query(path, "SELECT setting, value FROM run"))
         return cls(path, rows, file_state(path)) if "countgeo_version" in rows else None
 
     @classmethod
     def open(cls, path: Path) -> "Output":
-        """The output, or a refusal unless all of it can be read."""
+        """Open an output, and refuse one that is missing, incomplete or being edited."""
         if url := as_url(path):
             raise InputError(f"{url} is a URL. Download the GeoPackage, and give the file's path.")
         if not path.is_file():
@@ -114,7 +114,7 @@ class Output:
         return self.run_rows.get("format_version") == str(FORMAT_VERSION)
 
     def fault(self) -> str | None:
-        """Why not all of the output can be read, if that is so."""
+        """A message that says why the output cannot be read in full, or None if it can."""
         if not self.has_known_format:
             return f"{self.path} was written by a newer countgeo. Upgrade this one."
         if lost := sorted(set(LAYERS) - layer_names(self.path)):
@@ -170,7 +170,7 @@ class Output:
 
     @cached_property
     def grids(self) -> dict[str, Grid]:
-        """For each mosaic that has any counted tile, the grid of its first."""
+        """The grid of each mosaic's first counted tile."""
         return {tile.mosaic: tile.grid for tile in reversed([*self.tile_positions()])}
 
     def row_count(self, layer: str) -> int:
@@ -180,7 +180,7 @@ class Output:
             )
 
     def batches(self, layer: str, **options: object) -> Iterator[pa.Table]:
-        """A layer's rows. A scheduled run may replace the file at any time, so check it first."""
+        """Yield a layer's rows. Refuse if another run has replaced the file since `open`."""
         if file_state(self.path) != self.state:
             raise InputError(f"{self.path} changed while it was read. Run the same command again.")
         with self._decoding(f"{layer} layer"):
@@ -201,7 +201,7 @@ class Output:
                 yield position, count_map
 
     def points(self) -> Iterator[PointRows]:
-        """At least one batch, which may be empty. Rows that have no position are left out."""
+        """Yield the points in one batch or more. Rows that have no position are left out."""
         for table in self.batches("points"):
             xy = shapely.bounds(shapes_of(table))[:, :2]
             placed = np.isfinite(xy).all(axis=1)

@@ -22,8 +22,8 @@ from countgeo_pipeline.tiling.tile_fields import NO_FIELD, TileFields, first_fie
 
 
 def placed_on(source: Output, fields: Fields) -> Fields:
-    """The fields as they lie on an output's scenes, or a refusal if they do not."""
-    if not source.crs:  # Drawn over a plain image, they are in its pixels.
+    """Return the fields ready to use with an output. Refuse them if they miss its scenes."""
+    if not source.crs:  # Fields drawn over an image with no CRS are in its pixels.
         fields = replace(fields, crs=None)
     fields.check_meets(source.footprints, source.crs, source.path)
     return fields
@@ -54,20 +54,20 @@ def _add_points(source: Output, points: PointRows, counts: FieldCounts) -> Ints:
     """Add a batch of points to the counts, and return the first field that holds each."""
     first_rows = np.full(len(points.xy), NO_FIELD, np.int32)
     for index in np.unique(points.mosaics):
-        mosaic, its = source.groups[index], points.mosaics == index
+        mosaic, in_mosaic = source.groups[index], points.mosaics == index
         if grid := source.grids.get(mosaic):
-            pixels = grid.from_map(points.xy[its], source.crs)
+            pixels = grid.from_map(points.xy[in_mosaic], source.crs)
             around = Box.around(*pixels.min(axis=0), *pixels.max(axis=0)).grown(1)
             near = TileFields.touching(counts.fields, grid, around)
             hits = near.holding(pixels)
             counts.add_points(mosaic, near.rows, hits)
-            first_rows[its] = first_field_rows(len(pixels), hits, near.rows)
+            first_rows[in_mosaic] = first_field_rows(len(pixels), hits, near.rows)
     return first_rows
 
 
 def _points(source: Output, fields: Fields, first_rows: list[Ints]) -> Iterator[pa.Table]:
     for points, rows in zip(source.points(), first_rows, strict=True):
-        yield _with(
+        yield _with_columns(
             points.table,
             {
                 "field_id": field_ids(fields.ids, rows),
@@ -80,7 +80,7 @@ def _scenes(source: Output, crs: str | None, out: Path) -> pa.Table:
     footprints, opened = source.footprints.copy(), shapely.is_geometry(source.footprints)
     footprints[opened] = reproject_shapes(footprints[opened], source.crs, crs)
     paths = [moved(scene.path, source.path, out) for scene in source.scenes]
-    return _with(
+    return _with_columns(
         pa.concat_tables(source.batches("scenes")),
         {
             "relative_path": pa.array(path.relative_path for path in paths),
@@ -89,5 +89,5 @@ def _scenes(source: Output, crs: str | None, out: Path) -> pa.Table:
     )
 
 
-def _with(table: pa.Table, columns: dict[str, pa.Array]) -> pa.Table:
+def _with_columns(table: pa.Table, columns: dict[str, pa.Array]) -> pa.Table:
     return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | columns)

@@ -1,4 +1,4 @@
-"""Where a scene lies, since one name can mean two files, and two names one file."""
+"""The paths by which an output recognises its scenes when files or the current folder change."""
 
 import os
 from collections.abc import Iterable
@@ -9,18 +9,18 @@ from countgeo_pipeline.imagery.remote import is_remote
 
 
 class ScenePath(NamedTuple):
-    """A scene is the same one while either path is."""
+    """A scene's name and paths. Two scenes are the same if either path matches."""
 
     scene: str
     relative_path: str
-    """From the output's folder. It holds when a project moves as a whole."""
+    """Relative to the output's folder, so it stays valid when the whole project moves."""
     absolute_path: str
-    """It holds when the output moves alone."""
+    """This stays valid when only the output moves."""
 
 
 def scene_paths(scenes: Iterable[str], out: Path) -> list[ScenePath]:
     folder = out.resolve().parent
-    return [_place(scene, folder) for scene in scenes]
+    return [_scene_path(scene, folder) for scene in scenes]
 
 
 def missing_from(now: list[ScenePath], earlier: Iterable[ScenePath]) -> list[ScenePath]:
@@ -31,15 +31,15 @@ def missing_from(now: list[ScenePath], earlier: Iterable[ScenePath]) -> list[Sce
 
 
 def moved(place: ScenePath, source: Path, out: Path) -> ScenePath:
-    """A place that one output records, as another must."""
+    """Convert the paths stored in the output `source` to those that `out` should store."""
     if is_remote(place.scene):
         return place
     beside = source.resolve().parent / place.relative_path
     path = beside if beside.exists() else place.absolute_path
-    return _place(str(path), out.resolve().parent)._replace(scene=place.scene)
+    return _scene_path(str(path), out.resolve().parent)._replace(scene=place.scene)
 
 
-def _place(scene: str, folder: Path) -> ScenePath:
+def _scene_path(scene: str, folder: Path) -> ScenePath:
     if is_remote(scene):
         return ScenePath(scene, scene, scene)
     # Links are followed, since one such as `latest` leads to another flight each week.
@@ -49,5 +49,5 @@ def _place(scene: str, folder: Path) -> ScenePath:
 
 
 def _text(path: Path) -> str:
-    """A GeoPackage holds UTF-8, which a folder's name need not be."""
+    """A path as valid UTF-8, which a GeoPackage needs. Other bytes are escaped."""
     return os.fsencode(path.as_posix()).decode(errors="backslashreplace")

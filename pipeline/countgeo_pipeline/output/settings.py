@@ -20,7 +20,7 @@ COUNT_SETTINGS = (
 )
 """The rows that decide what a count means. An output is extended only while they stay the same."""
 BOOKKEEPING = ("totals", "inputs_sha256", "rows_digest", "rules", "rows_by", "unit_area_m2")
-"""The rows that are of no interest to a person."""
+"""The rows that only countgeo reads, and that the report leaves out."""
 
 
 @dataclass(frozen=True)
@@ -32,14 +32,14 @@ class Totals:
     rows: int
     rows_not_covered: int
     rows_flagged: int
-    """Among the rows that have a count."""
+    """Rows that have both a count and a flag."""
     points: int
     has_intervals: bool
 
 
 @dataclass(kw_only=True)
 class RunSettings(SceneOptions, FieldOptions):
-    """Each is a row of the `run` layer, which docs/output.md describes."""
+    """A run's settings. Each is a row of the `run` layer, which docs/output.md describes."""
 
     countgeo_version: str
     rules: CountRules
@@ -56,7 +56,7 @@ class RunSettings(SceneOptions, FieldOptions):
     """The column that tells a field's rows apart: `scene` or `group`."""
     crs: str | None = None
     unit_area_m2: float | None = None
-    """Of one square unit of the coordinates, for images that have a resolution but no CRS."""
+    """The area of one square unit of coordinates, for images with a resolution but no CRS."""
     inputs_sha256: str | None = None
     recounted_from: str | None = None
     totals: Totals | None = None

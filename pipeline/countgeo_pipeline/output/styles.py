@@ -26,7 +26,7 @@ _CLEAR, _RED = "0,0,0,0", "227,26,28,255"
 
 
 def write_styles(path: Path) -> None:
-    """Renew our styles. A user's own stay, and so does the default that a user chose."""
+    """Replace countgeo's styles. Styles that a user made or changed stay, as does their default."""
     columns = {name.lower() for _, name, *_ in query(path, f"PRAGMA table_info({_TABLE})")}
     if not columns:
         write_layer(path, Layer(_TABLE, [_SCHEMA.empty_table()]))
@@ -53,7 +53,7 @@ def write_styles(path: Path) -> None:
 
 
 def _signature(qml: object) -> str:
-    """A description that fits only while the style is as we wrote it."""
+    """A style's description. It holds a hash, which shows whether a user has changed the style."""
     return f"Written by countgeo ({hashlib.sha256(str(qml).encode()).hexdigest()[:12]})"
 
 

@@ -25,13 +25,13 @@ def write_csv(source: Output, path: Path) -> None:
         file.write(codecs.BOM_UTF8)  # Without it, Excel takes the text for a local encoding.
         for index, table in enumerate(source.batches("counts")):
             table = table.drop_columns(GEOMETRY)
-            names = _inert(pa.array(table.column_names)).to_pylist()
-            cells = pa.table([_inert(column) for column in table.columns], names=names)
+            names = _escape_formulas(pa.array(table.column_names)).to_pylist()
+            cells = pa.table([_escape_formulas(column) for column in table.columns], names=names)
             csv.write_csv(cells, file, csv.WriteOptions(include_header=not index))
 
 
-def _inert(column: pa.Array) -> pa.Array:
-    """An apostrophe goes before any text that a spreadsheet would run as a formula."""
+def _escape_formulas(column: pa.Array) -> pa.Array:
+    """Put an apostrophe before any text that a spreadsheet would run as a formula."""
     if isinstance(column.type, pa.BaseExtensionType):  # JSON, as GeoJSON's lists and objects are.
         column = column.cast(column.type.storage_type)
     if pa.types.is_binary(column.type):

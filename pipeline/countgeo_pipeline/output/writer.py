@@ -39,7 +39,7 @@ def write_output(
     results: Callable[[], Results],
     settings: RunSettings,
 ) -> Totals:
-    """`results` is read once for each layer, so that no more than a tile is held at a time."""
+    """Write `infer`'s output. `results` is called for each layer, to hold one tile at a time."""
     counts = counts_for(survey, settings.rules)
     seconds: dict[str, float] = defaultdict(float)
     for tile, result in results():
@@ -79,7 +79,7 @@ def publish(
         with explaining(local, "Make room there or set TMPDIR to a larger disk"):
             if start := (previous.path if previous else template):
                 shutil.copyfile(start, local)
-            loss = _loss(previous, local, failed, settings)
+            loss = _reason_to_keep(previous, local, failed, settings)
             rows = {layer.name: write_layer(local, layer) for layer in layers}
             totals = _totals(local, rows, settings.rules)
             written = datetime.now().astimezone().isoformat(timespec="seconds")
@@ -108,10 +108,10 @@ def _totals(path: Path, rows: dict[str, int], rules: CountRules) -> Totals:
     )
 
 
-def _loss(
+def _reason_to_keep(
     previous: Output | None, copy: Path, failed: Iterable[str], settings: RunSettings
 ) -> str | None:
-    """What the earlier file holds that the new one will not, if anything."""
+    """Why the earlier file must be kept as a dated copy, or None if nothing would be lost."""
     if not previous:
         return "could not be carried over"
     if _digest(copy, previous.run_rows) != previous.run_rows.get("rows_digest"):
@@ -122,6 +122,6 @@ def _loss(
 
 
 def _digest(path: Path, run_rows: Mapping[str, str]) -> str:
-    """Changes when any row of countgeo's own layers is edited."""
+    """A hash of countgeo's own layers, which shows whether a user has edited them."""
     rest = [row for row in run_rows.items() if row[0] != "rows_digest"]
     return hashlib.sha256(repr((digest_layers(path, LAYERS), rest)).encode()).hexdigest()

@@ -15,7 +15,7 @@ CELL_PX = 8
 GSP, COVERAGE, AREA_PX = range(3)
 APPEARANCE = slice(3, 4 + FEATURES)
 SUMS = APPEARANCE.stop
-"""The rows of an array of sums, and how many there are. Each row adds up across tiles."""
+"""An array of sums has `SUMS` rows, indexed by the names above. Each adds up across tiles."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class CountMap:
     appearance: Floats
     """The colour and contrast of each patch, from `patch_appearance`."""
     imaged: shapely.Geometry | None
-    """The scenes' outline, unless it contains the whole box. Resampled pixels can overhang it."""
+    """The scenes' outline, which resampled pixels can overhang. None if it contains the box."""
 
     def sums(self, shapes: Shapes, whole_areas_px: Floats) -> Floats:
         """Sum the counted pixels in each shape, given in the grid's pixels -> (SUMS, shapes)."""

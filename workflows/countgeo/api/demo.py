@@ -54,7 +54,7 @@ def demo(
             f"{folder} holds other files, which the demo could replace. Choose another --out."
         )
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / _NOTICE).write_text("countgeo demo drew these images. They show no real ground.\n")
+    (folder / _NOTICE).write_text("countgeo demo drew these images. They show no real place.\n")
 
     log.info("Drawing two synthetic field trials in %s.", folder)
     labelled, scene = folder / "labelled.tif", folder / "trial.tif"

@@ -35,7 +35,7 @@ class InferResult(Totals):
     """Why each failed scene failed."""
     precision: str
     tiles_counted: int
-    """By this run. Tiles that an earlier run saved are not counted again."""
+    """How many tiles this run counted. Those that an earlier run saved are not included."""
     seconds: float
 
 
@@ -92,9 +92,8 @@ def infer(
 
             check_precision(precision)
             cluster = Cluster.check(*where)
-            fingerprint = fingerprint.with_model(
-                model_path(model)
-            )  # First, as it may change during the run.
+            # Record the model file's state before reading it, as it may change during the run.
+            fingerprint = fingerprint.with_model(model_path(model))
             request = Request.check(images, open_model(model), inputs, *asked)
             if overwrite:
                 journal.start_overwriting()

@@ -24,7 +24,7 @@ from countgeo_pipeline.plots.squares import metric_crs, squares_over
 from countgeo_pipeline.plots.trial import Layout, Numbering, with_field_ids
 
 _ONE_BAND = (1,)
-"""Only the scenes' outlines are needed, so the order of their bands must not be questioned."""
+"""Only the scenes' outlines are needed. Choosing a band avoids refusals about their order."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class PlotsResult:
     out: Path
     plots: int
     width: float
-    """Of a plot, along its row."""
+    """A plot's size along its row."""
     length: float
     unit: str
     crs: str | None
@@ -143,7 +143,7 @@ def _check_place(corners: Corners, scenes: list[Scene]) -> None:
 
 
 def _length(given: str | float, option: str, crs: str | None) -> float:
-    """In metres on a map, and in pixels on a plain image. A bare number is in that unit."""
+    """Parse a length: metres if there is a CRS, else pixels. A bare number is in that unit."""
     unit, text = "m" if crs else "px", str(given).strip()
     if re.fullmatch(r"0+\.?0*\s*(m|cm|px)?", text):
         return 0

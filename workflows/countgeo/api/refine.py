@@ -91,7 +91,7 @@ def refine(
 
 
 def _find_objects(area: LabelledArea, counter: Counter) -> Iterator[tuple[Ints, Points]]:
-    """In batches: the indexes of some labels, and the object nearest each, in working pixels."""
+    """Yield batches of label indexes, with the object nearest each label in working pixels."""
     tiling = counter.tiling
     grid = Grid.of(area.scene, tiling.scale)
     start = grid.from_scene(area.dots, area.scene)

@@ -33,12 +33,12 @@ class ReportResult:
     flagged: int
     chips: int
     scenes_not_shown: dict[str, str]
-    """Why, for each scene that a chip needed and could not have."""
+    """The scenes that a picture needed and that could not be read, each with the reason."""
 
 
 @dataclass(frozen=True)
 class _Total:
-    """Of one group, or of the whole run."""
+    """The totals of one group, or of the whole run if it has no groups."""
 
     name: str
     count: float

@@ -28,18 +28,18 @@ def _load(ctx: click.Context, param: click.Parameter, path: Path | None) -> None
         if name.lower() not in commands:
             raise click.BadParameter(f"{path} has a table [{name}], and there is no such command.")
     other = commands.get(_ALSO_READS.get(ctx.command.name or "", ""))
-    defaults = _defaults(ctx, path, _without_own(other, ctx.command, top))
+    defaults = _defaults(ctx, path, _shared_keys(other, ctx.command, top))
     for command in filter(None, (other, ctx.command)):
         for name, table in tables.items():
             if name.lower() == command.name:
-                defaults |= _defaults(ctx, path, _without_own(command, ctx.command, table))
+                defaults |= _defaults(ctx, path, _shared_keys(command, ctx.command, table))
     ctx.default_map = defaults
 
 
-def _without_own(
+def _shared_keys(
     other: click.Command | None, reader: click.Command, table: dict[str, Any]
 ) -> dict[str, Any]:
-    """A table without the keys that only another command has."""
+    """`table` without the keys that `other` has as options and `reader` lacks."""
     return {
         key: value
         for key, value in table.items()
@@ -77,7 +77,7 @@ def _default(ctx: click.Context, path: Path, key: str, value: Any) -> tuple[str,
     texts = [str(item) for item in value] if isinstance(value, list) else [str(value)]
     if min("".join(texts), default=" ") < " ":  # In double quotes, \t is a tab.
         raise click.BadParameter(f"{path} has a control character in {key}. {_WINDOWS_PATH}")
-    # No shell has seen these.
+    # Expand ~, as a shell would.
     texts = [
         f"{Path.home()}{text[1:]}" if text.startswith(("~/", "~\\")) else text for text in texts
     ]

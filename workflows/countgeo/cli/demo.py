@@ -1,10 +1,11 @@
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
-import countgeo
-from countgeo.cli import options
-from countgeo.cli.printing import print_json, print_table
+from countgeo.cli.printing import print_table, prints_result
+
+if TYPE_CHECKING:
+    from countgeo.api.demo import DemoResult
 
 
 @click.command()
@@ -19,13 +20,9 @@ from countgeo.cli.printing import print_json, print_table
     "--max-time", default="90s", show_default=True, metavar="TIME", help="How long to train."
 )
 @click.option("--seed", type=int, default=0, show_default=True)
-@options.common
-def demo(as_json: bool, **arguments: Any) -> None:
+@prints_result
+def demo(result: "DemoResult") -> None:
     """Draw a synthetic field trial, train on it, count a second one, and write a report."""
-    result = countgeo.demo(**arguments)
-    if as_json:
-        print_json(result)
-        return
     click.echo("Plants in each plot of a synthetic trial that the model was not trained on:")
     rows = [
         (plot.name, plot.true, plot.count, plot.gsp_count, plot.point_count)

@@ -1,11 +1,12 @@
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
-import countgeo
 from countgeo.cli import options
-from countgeo.cli.printing import print_accuracy, print_json
-from countgeo.cli.report import to_file
+from countgeo.cli.printing import print_accuracy, prints_result
+
+if TYPE_CHECKING:
+    from countgeo.counting.scoring import Accuracy
 
 
 @click.command()
@@ -17,15 +18,11 @@ from countgeo.cli.report import to_file
 @options.scenes
 @options.precision
 @options.device
-@to_file
+@options.report
 @options.overwrite
-@options.common
-def evaluate(as_json: bool, **arguments: Any) -> None:
+@prints_result
+def evaluate(accuracy: "Accuracy") -> None:
     """Score a model against the labels of IMAGES."""
-    accuracy = countgeo.evaluate(**arguments)
-    if as_json:
-        print_json(accuracy)
-        return
-    unit = "fields" if arguments["fields"] else "images"
+    unit = "fields" if click.get_current_context().params["fields"] else "images"
     click.echo(f"On {accuracy.samples:,} {unit}, with {accuracy.objects:,.0f} objects:")
     print_accuracy(accuracy)

@@ -1,12 +1,12 @@
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
-import countgeo
 from countgeo.cli import options
-from countgeo.cli.printing import print_json, print_totals
+from countgeo.cli.printing import print_totals, prints_result
 
-SOME_SCENES_FAILED = 3
+if TYPE_CHECKING:
+    from countgeo.api.infer import InferResult
 
 
 @click.command()
@@ -43,17 +43,9 @@ SOME_SCENES_FAILED = 3
     "--wait", metavar="TIME", help="How long to wait for a worker.  [default: 2m; 1h with --slurm]"
 )
 @options.overwrite
-@options.common
-def infer(as_json: bool, **arguments: Any) -> None:
+@prints_result
+def infer(result: "InferResult") -> None:
     """Count the objects in SCENES (files, folders, globs or URLs) into a GeoPackage."""
-    result = countgeo.infer(**arguments)
-    if as_json:
-        print_json(result)
-    else:
-        print_totals(result)
-        if result.failed:
-            click.echo(
-                f"{len(result.failed):,} of {result.scenes:,} scenes failed: see the scenes layer."
-            )
-    if result.failed:
-        raise SystemExit(SOME_SCENES_FAILED)
+    print_totals(result)
+    if failed := len(result.failed):
+        click.echo(f"{failed:,} of {result.scenes:,} scenes failed: see the scenes layer.")

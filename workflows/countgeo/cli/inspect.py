@@ -1,12 +1,12 @@
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
-import countgeo
 from countgeo.cli import options
-from countgeo.cli.printing import print_json
+from countgeo.cli.printing import prints_result
 
-PROBLEMS_FOUND = 2
+if TYPE_CHECKING:
+    from countgeo.api.inspect import Inspection
 
 
 @click.command()
@@ -16,17 +16,11 @@ PROBLEMS_FOUND = 2
 @options.labels
 @options.mosaics
 @options.scenes
-@options.common
-def inspect(as_json: bool, **arguments: Any) -> None:
+@prints_result
+def inspect(result: "Inspection") -> None:
     """Describe SCENES, labels, fields and a model, and list every problem. Nothing is counted."""
-    result = countgeo.inspect(**arguments)
-    if as_json:
-        print_json(result)
-    else:
-        for title, lines in vars(result).items():
-            if lines:
-                click.echo("\n  ".join([f"{title.title()}:", *lines]))
-        if not result.problems:
-            click.echo("No problems found.")
-    if result.problems:
-        raise SystemExit(PROBLEMS_FOUND)
+    for title, lines in vars(result).items():
+        if lines:
+            click.echo("\n  ".join([f"{title.title()}:", *lines]))
+    if not result.problems:
+        click.echo("No problems found.")

@@ -42,8 +42,8 @@ class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         level = "" if record.levelno == logging.INFO else f"{record.levelname.title()}: "
         time = datetime.fromtimestamp(record.created).astimezone().isoformat(timespec="seconds")
-        fingerprint = "" if sys.stderr.isatty() else f"{time} "  # A job's log is read days later.
-        print(fingerprint + level + record.getMessage(), file=sys.stderr, flush=True)
+        stamp = "" if sys.stderr.isatty() else f"{time} "  # A job's log is read days later.
+        print(stamp + level + record.getMessage(), file=sys.stderr, flush=True)
 
 
 @click.group(
@@ -60,7 +60,7 @@ def cli() -> None:
 
 
 def _stop(number: int, frame: object) -> None:
-    """Unwind, which removes half-written files and cancels the workers' jobs."""
+    """Exit by an exception, so that half-written files are removed and SLURM jobs cancelled."""
     signal.signal(number, signal.SIG_IGN)  # SLURM and systemd may signal again meanwhile.
     raise SystemExit(128 + number)
 

@@ -6,8 +6,6 @@ from typing import Any
 
 import click
 
-from countgeo.cli.config import config
-
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
@@ -38,13 +36,14 @@ precision = click.option(
 radius = click.option(
     "--radius", metavar="6m|10px", help="How near a point must be to a label to match it."
 )
+report = click.option("--report", metavar="FILE.html", help="Also write a report.")
 overwrite = click.option("--overwrite", is_flag=True, help="Replace an existing output.")
 
 mosaics = _together(
     click.option(
         "--overlap",
         type=click.Choice(["once", "separate"], case_sensitive=False),
-        help="Count shared ground once, or count each scene alone.",
+        help="Count an overlap once, or count each scene alone.",
     ),
     click.option("--group-by", metavar="folder|REGEX", help="Make one mosaic of each flight."),
 )
@@ -108,14 +107,9 @@ labels = _together(
     click.option(
         "--unlabelled",
         type=click.Choice(["empty", "unknown"], case_sensitive=False),
-        help="What ground with no labels means.",
+        help="What an area with no labels means.",
     ),
     click.option(
         "--count-column", metavar="NAME", help="Take one count for each of --fields as the labels."
     ),
-)
-
-common = _together(
-    click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
-    config,
 )

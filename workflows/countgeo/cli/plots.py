@@ -1,10 +1,12 @@
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
-import countgeo
 from countgeo.cli import options
-from countgeo.cli.printing import print_json
+from countgeo.cli.printing import prints_result
+
+if TYPE_CHECKING:
+    from countgeo.api.plots import PlotsResult
 
 
 @click.command()
@@ -42,13 +44,10 @@ from countgeo.cli.printing import print_json
 @click.option("--crs", metavar="CRS", help="Of the corners or the grid.  [default: the scenes']")
 @click.option("--scene-crs", metavar="CRS", help="The CRS of images that have only a world file.")
 @options.overwrite
-@options.common
-def plots(as_json: bool, **arguments: Any) -> None:
+@prints_result
+def plots(result: "PlotsResult") -> None:
     """Make the plots of a trial from its corners, or a grid over SCENES."""
-    result = countgeo.plots(**arguments)
-    if as_json:
-        print_json(result)
-    elif arguments["grid"]:
+    if click.get_current_context().params["grid"]:
         click.echo(f"{result.out}: {result.plots:,} squares of {result.width:g} {result.unit}.")
     else:
         click.echo(

@@ -1,11 +1,15 @@
-"""Results on stdout, as tables or as JSON."""
+"""Calling a command's function, and printing its result as text or as JSON."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, astuple
+from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 import click
+
+import countgeo
+from countgeo.cli.config import config
 
 if TYPE_CHECKING:
     from countgeo.api.infer import InferResult
@@ -13,12 +17,34 @@ if TYPE_CHECKING:
     from countgeo.counting.scoring import Accuracy
 
 
-def print_json(result: Any) -> None:
-    click.echo(json.dumps(asdict(result), indent=2, default=str))
+_EXIT_STATUSES = {"failed": 3, "problems": 2}
+"""A command exits with this status if its result has a field of this name that is not empty."""
+
+
+def prints_result(print_text: Callable[[Any], None]) -> Callable[..., None]:
+    """Make a command's body, with --json and --config, from the function that prints its result.
+
+    The body passes the command's options to the `countgeo` function of the same name.
+    """
+
+    @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+    @config
+    @wraps(print_text)
+    def run(as_json: bool, **arguments: Any) -> None:
+        result = getattr(countgeo, print_text.__name__)(**arguments)
+        if as_json:
+            click.echo(json.dumps(asdict(result), indent=2, default=str))
+        else:
+            print_text(result)
+        for field, status in _EXIT_STATUSES.items():
+            if getattr(result, field, None):
+                raise SystemExit(status)
+
+    return run
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """The first column to the left, and numbers to the right. None shows as a dash."""
+    """Print the first column aligned left and the others right. None shows as a dash."""
     lines = [header, *([_cell(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for name, *cells in lines:

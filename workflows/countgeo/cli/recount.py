@@ -1,10 +1,12 @@
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
-import countgeo
 from countgeo.cli import options
-from countgeo.cli.printing import print_json, print_totals
+from countgeo.cli.printing import print_totals, prints_result
+
+if TYPE_CHECKING:
+    from countgeo.api.recount import RecountResult
 
 
 @click.command()
@@ -13,8 +15,7 @@ from countgeo.cli.printing import print_json, print_totals
 @options.fields
 @options.exports
 @options.overwrite
-@options.common
-def recount(as_json: bool, **arguments: Any) -> None:
+@prints_result
+def recount(result: "RecountResult") -> None:
     """Count new --fields from the GeoPackage COUNTS, without running the network."""
-    result = countgeo.recount(**arguments)
-    (print_json if as_json else print_totals)(result)
+    print_totals(result)

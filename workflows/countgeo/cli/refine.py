@@ -1,10 +1,12 @@
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
-import countgeo
 from countgeo.cli import options
-from countgeo.cli.printing import print_json
+from countgeo.cli.printing import prints_result
+
+if TYPE_CHECKING:
+    from countgeo.api.refine import RefineResult
 
 
 @click.command()
@@ -22,14 +24,10 @@ from countgeo.cli.printing import print_json
 @options.precision
 @options.device
 @options.overwrite
-@options.common
-def refine(as_json: bool, **arguments: Any) -> None:
+@prints_result
+def refine(result: "RefineResult") -> None:
     """Move the labels of IMAGES onto their objects, and mark the doubtful ones."""
-    result = countgeo.refine(**arguments)
-    if as_json:
-        print_json(result)
-    else:
-        click.echo(
-            f"{result.out}: {result.labels:,} labels, moved by {result.mean_shift_px:.1f} px on "
-            f"average. {result.doubtful:,} are doubtful, and stay where they were."
-        )
+    click.echo(
+        f"{result.out}: {result.labels:,} labels, moved by {result.mean_shift_px:.1f} px on "
+        f"average. {result.doubtful:,} are doubtful, and stay where they were."
+    )

@@ -1,13 +1,12 @@
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
-import countgeo
 from countgeo.cli import options
-from countgeo.cli.printing import print_json
+from countgeo.cli.printing import prints_result
 
-to_file = click.option("--report", metavar="FILE.html", help="Also write a report.")
-"""For the commands that score a model."""
+if TYPE_CHECKING:
+    from countgeo.api.report import ReportResult
 
 
 @click.command()
@@ -28,13 +27,9 @@ to_file = click.option("--report", metavar="FILE.html", help="Also write a repor
     help="Where the scenes are now: a file, folder, quoted glob or URL. Repeatable.",
 )
 @options.overwrite
-@options.common
-def report(as_json: bool, **arguments: Any) -> None:
+@prints_result
+def report(result: "ReportResult") -> None:
     """Write a page for checking COUNTS: a map, a table and the doubtful fields."""
-    result = countgeo.report(**arguments)
-    if as_json:
-        print_json(result)
-    else:
-        click.echo(
-            f"{result.out}: {result.rows:,} rows, {result.flagged:,} flagged. Open it in a browser."
-        )
+    click.echo(
+        f"{result.out}: {result.rows:,} rows, {result.flagged:,} flagged. Open it in a browser."
+    )

@@ -1,11 +1,12 @@
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
-import countgeo
 from countgeo.cli import options
-from countgeo.cli.printing import print_accuracy, print_json
-from countgeo.cli.report import to_file
+from countgeo.cli.printing import print_accuracy, prints_result
+
+if TYPE_CHECKING:
+    from countgeo.api.train import TrainResult
 
 
 @click.command()
@@ -18,7 +19,7 @@ from countgeo.cli.report import to_file
     "--val",
     multiple=True,
     metavar="IMAGES",
-    help="A file, folder or quoted glob to validate on. Repeatable.  [default: hold ground out]",
+    help="A file, folder or quoted glob to validate on. Repeatable.  [default: hold out an area]",
 )
 @click.option("--val-labels", metavar="PATH", help="Their labels.  [default: --labels]")
 @click.option(
@@ -57,15 +58,11 @@ from countgeo.cli.report import to_file
 @options.fields
 @options.scenes
 @options.device
-@to_file
+@options.report
 @options.overwrite
-@options.common
-def train(as_json: bool, **arguments: Any) -> None:
+@prints_result
+def train(result: "TrainResult") -> None:
     """Learn to count from labelled IMAGES (files, folders, globs or URLs)."""
-    result = countgeo.train(**arguments)
-    if as_json:
-        print_json(result)
-        return
     accuracy = result.validation
     click.echo(f"{result.out}: {result.steps:,} steps in {result.seconds:.0f} s.")
     if accuracy.points:

@@ -56,7 +56,7 @@ class Cluster:
         return 0 if self.scheduler else embedded.SPARE_THREADS
 
     def connect(self, folder: Path) -> AbstractContextManager[Client]:
-        """`folder` is this run's own, and on a disk that the workers can see."""
+        """Start or join the cluster. SLURM's workers read their TLS keys from `folder`."""
         if self.scheduler:
             return existing.join(self.scheduler, self.wait_s)
         if self.slurm:

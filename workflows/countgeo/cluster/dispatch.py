@@ -18,13 +18,13 @@ from countgeo_pipeline.tiling.plan import Tile
 
 CPU_TASK_PX = 2**23
 GPU_TASK_PX = 2**26
-"""Enough work that Dask's cost for a task does not show, and little enough to do again."""
+"""The most pixels in a task: enough to hide Dask's overhead, and cheap to repeat if lost."""
 TASK_TILES = 64
 TASKS_PER_THREAD = 2
 
 
 class Dispatcher:
-    """Never waits on Dask without watching for the loss of the scheduler, or of every worker."""
+    """Submits tasks and awaits them. It raises if the scheduler or all workers are lost."""
 
     def __init__(self, client: Client, wait_s: float) -> None:
         self._client = client
@@ -35,7 +35,7 @@ class Dispatcher:
         self._had_workers = time.monotonic()
 
     def probe(self, device: str, precision: str) -> Hardware:
-        """What a worker makes of these options."""
+        """Ask a worker which precision and kind of device these options give it."""
         future = self._submit(probe, device, precision)
         hardware: Hardware = self._next_result({future: []})[1]
         return hardware
@@ -43,7 +43,7 @@ class Dispatcher:
     @contextmanager
     def working_on(self, job: Job) -> Iterator[None]:
         name = _job_name(self._client.id)
-        self._client.register_plugin(_Sweeper(), name="countgeo")
+        self._client.register_plugin(_ModelRemover(), name="countgeo")
         self._client.register_plugin(job, name=name)
         try:
             yield
@@ -71,7 +71,7 @@ class Dispatcher:
         top_up()
         while running:
             batch, outcomes = self._next_result(running, meanwhile=top_up)
-            _check_seen(outcomes)
+            _check_visible_to_workers(outcomes)
             yield list(zip(batch, outcomes, strict=True))
             top_up()
 
@@ -84,7 +84,7 @@ class Dispatcher:
     def _next_result(
         self, running: dict[Future[Any], list[Tile]], meanwhile: Callable[[], None] = lambda: None
     ) -> tuple[list[Tile], Any]:
-        """Take a finished task out of `running`."""
+        """Wait for a task, remove it from `running`, and return its tiles and its result."""
         while True:
             self._count_threads()
             try:
@@ -108,7 +108,7 @@ class Dispatcher:
                 return batch, result
 
     def _count_threads(self) -> int:
-        """Workers come and go, so ask again each second."""
+        """The workers' total number of threads, asked for at most once a second."""
         if self._client.status != "running":
             raise _lost_scheduler()
         now = time.monotonic()
@@ -124,8 +124,8 @@ class Dispatcher:
         return max(self._threads, 1)
 
 
-class _Sweeper(SchedulerPlugin):
-    """Takes a killed run's model off the workers, where it would stay as long as the cluster."""
+class _ModelRemover(SchedulerPlugin):
+    """Removes a run's model from the workers when its client disconnects, as when it is killed."""
 
     idempotent = True
 
@@ -148,8 +148,8 @@ def _take(tiles: Iterator[Tile], pixels: int) -> list[Tile]:
     return batch
 
 
-def _check_seen(outcomes: list[Outcome]) -> None:
-    """A file that we can read and a worker cannot is the cluster's fault, not the scene's."""
+def _check_visible_to_workers(outcomes: list[Outcome]) -> None:
+    """Stop the run if a worker cannot find a file that this process can read."""
     for outcome in outcomes:
         if isinstance(outcome, UnseenError) and os.access(outcome.source, os.R_OK):
             raise ClusterError(

@@ -1,4 +1,4 @@
-"""The default cluster: started for one run, sized to this machine, and private to both."""
+"""The default cluster, which runs on this machine for one run and admits no other client."""
 
 import logging
 import math
@@ -30,7 +30,7 @@ PRIVATE_CONFIG = {
 PRIVATE_ENVIRONMENT = {
     f"DASK_{key.upper().replace('.', '__')}": str(value) for key, value in PRIVATE_CONFIG.items()
 }
-"""The same, for a process that inherits no configuration."""
+"""`PRIVATE_CONFIG` as environment variables, for workers that SLURM starts."""
 _CORES_PER_PROCESS = 8
 """Beyond this many threads, the Python between torch's operations queues for the GIL."""
 _IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
@@ -41,7 +41,7 @@ _IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 class WorkerPlan:
     cores: int
     gpu: str | None
-    """The value of CUDA_VISIBLE_DEVICES that shows it its own GPU alone."""
+    """The worker's value of CUDA_VISIBLE_DEVICES, which names one GPU."""
 
 
 def plan_workers(workers: int | None, cores: int, gpus: list[str]) -> list[WorkerPlan]:
@@ -96,14 +96,14 @@ def start(workers: int | None, device: str) -> Iterator[Client]:
 
 
 def _visible_gpus() -> list[str]:
-    """Named as this process's own CUDA_VISIBLE_DEVICES names them, which SLURM may have set."""
+    """The GPUs' names in this process's CUDA_VISIBLE_DEVICES, which SLURM may have set."""
     count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
     return visible.split(",")[:count] if visible else [str(index) for index in range(count)]
 
 
 @contextmanager
 def _process_state_kept() -> Iterator[None]:
-    """Workers set torch's threads, and Dask sets OMP_NUM_THREADS, in the caller's process too."""
+    """Restore torch's thread count and the environment, which a local cluster changes."""
     threads, environment = torch.get_num_threads(), dict(os.environ)
     try:
         yield

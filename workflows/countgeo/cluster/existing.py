@@ -43,10 +43,10 @@ def await_workers(client: Client, wait_s: float, fix: str) -> None:
     except TimeoutError:
         raise no_workers(wait_s, fix) from None
     found: Any = client.get_versions(packages=["countgeo"])
-    workers = {f"the worker at {address}": its for address, its in found["workers"].items()}
-    for machine, its in {"the scheduler": found["scheduler"], **workers}.items():
+    workers = {f"the worker at {address}": info for address, info in found["workers"].items()}
+    for machine, info in {"the scheduler": found["scheduler"], **workers}.items():
         for name in _MUST_MATCH:
-            ours, theirs = _version(found["client"], name), _version(its, name)
+            ours, theirs = _version(found["client"], name), _version(info, name)
             if ours != theirs:
                 raise ClusterError(
                     f"This run has {name} {ours}, and {machine} has {theirs}. Install the same "
@@ -61,7 +61,7 @@ def no_workers(wait_s: float, fix: str = "Start some") -> ClusterError:
 
 
 def _read_address(path: Path) -> str:
-    """Given the file itself, Dask would wait for ever for it to appear."""
+    """Read a scheduler file's address. Dask itself would wait for ever for a missing file."""
     try:
         return str(json.loads(path.read_bytes())["address"])
     except (OSError, ValueError, KeyError, TypeError) as error:

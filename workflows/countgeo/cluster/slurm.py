@@ -21,8 +21,8 @@ from countgeo.cluster.embedded import LOOPBACK, PRIVATE_CONFIG, PRIVATE_ENVIRONM
 from countgeo.cluster.existing import await_workers
 from countgeo.errors import ClusterError, InputError
 
-_OURS = ("processes", "n_workers", "security", "protocol")
-"""One process for each job, so that none shares a GPU, and TLS always."""
+_RESERVED = ("processes", "n_workers", "security", "protocol")
+"""Settings that countgeo fixes: one process for each job, so that none shares a GPU, and TLS."""
 _TOP_UP_MS = 5000
 
 log = logging.getLogger("countgeo")
@@ -47,7 +47,7 @@ class Slurm:
         settings = {name.replace("-", "_"): value for name, value in document.items()}
         if missing := [name for name in ("cores", "memory", "walltime") if name not in settings]:
             raise InputError(f"{path} must set {', '.join(missing)} for each worker's job.")
-        if clashes := [name for name in _OURS if name in settings]:
+        if clashes := [name for name in _RESERVED if name in settings]:
             raise InputError(f"{path} sets {clashes[0]}, which countgeo sets itself. Remove it.")
         if not shutil.which("sbatch"):
             raise InputError("--slurm needs sbatch, and it is not on PATH. Run on a SLURM node.")
@@ -103,7 +103,7 @@ class Slurm:
             ) from None
 
     def _check_accepted(self, script: str) -> None:
-        """dask-jobqueue only logs a refusal, and we would wait for jobs that were never queued."""
+        """Raise if SLURM would refuse the job. dask-jobqueue only logs that, and keeps waiting."""
         trial = subprocess.run(
             ["sbatch", "--test-only"], input=script, capture_output=True, text=True
         )
@@ -113,7 +113,7 @@ class Slurm:
 
 
 def _worker_arguments(cores: int, security: Security) -> list[str]:
-    """They follow dask-jobqueue's own, and so they win."""
+    """Arguments for `dask worker`. They come after dask-jobqueue's, and so override them."""
     files = security.get_tls_config_for_role("worker")
     return [
         *(f"--tls-{name.replace('_', '-')}={files[name]}" for name in ("ca_file", "cert", "key")),

@@ -30,7 +30,7 @@ _GPU_CONCURRENCY = 2
 """While one thread waits for its results, another can keep the GPU busy."""
 
 Outcome = bytes | SceneError
-"""A tile's packed tally, or the error of a scene that cannot be read."""
+"""A tile's packed result, or the error of a scene that cannot be read."""
 
 
 class UnseenError(SceneError):
@@ -80,7 +80,7 @@ class Job(WorkerPlugin):
                 f"has {countgeo.__version__}. Install the same version on both."
             )
         keep_freed_memory()
-        handles.close_all()  # Any that the run's checks left open would decode on one core.
+        handles.close_all()  # Rasters that are already open would decode on only one core.
         return Counter(
             Model.from_bytes(self.model),
             self.tiling.scale,
@@ -97,9 +97,9 @@ def probe(device: str, precision: str) -> Hardware:
     return Hardware(choose_precision(precision, chosen), chosen.type == "cuda")
 
 
-def count_tiles(job_name: str, parcel: bytes) -> list[Outcome]:
-    """The task. Its tiles come pickled, so that the scheduler passes them on unopened."""
-    job, tiles = get_worker().plugins[job_name], pickle.loads(parcel)
+def count_tiles(job_name: str, pickled_tiles: bytes) -> list[Outcome]:
+    """The Dask task. The tiles come pickled, so that the scheduler need not deserialise them."""
+    job, tiles = get_worker().plugins[job_name], pickle.loads(pickled_tiles)
     assert isinstance(job, Job)
     # A tile for each core beats all cores on one tile, whose layers are too small to share.
     torch.set_num_threads(1)
@@ -111,7 +111,7 @@ def count_tiles(job_name: str, parcel: bytes) -> list[Outcome]:
     for start in range(0, len(tiles), size):
         try:
             with handles.decoding_on(decoders):
-                results += _count_patiently(counter, tiles[start : start + size])
+                results += _count_with_retries(counter, tiles[start : start + size])
         except SceneError as error:
             return results + [_diagnosed(error, tiles)] * (len(tiles) - start)
         except (torch.OutOfMemoryError, MemoryError):
@@ -129,8 +129,8 @@ def _device(name: str) -> torch.device:
         raise ClusterError(f"On the worker at {get_worker().address}: {error}") from None
 
 
-def _count_patiently(counter: Counter, tiles: Sequence[Tile]) -> list[bytes]:
-    """A network disk can fail a read and then recover."""
+def _count_with_retries(counter: Counter, tiles: Sequence[Tile]) -> list[bytes]:
+    """Count tiles, and retry a failed read, since a network disk can recover."""
     for pause_s in _RETRY_AFTER_S:
         try:
             return [pack(result) for result in counter.count(tiles)]

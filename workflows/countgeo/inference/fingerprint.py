@@ -18,12 +18,12 @@ from countgeo_pipeline.tiling.survey import Survey
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """A run's options, and the state of its files and of their namesakes, such as world files."""
+    """A hash of a run's options and of the state of its files and their sidecar files."""
 
     digest: str
     versions: frozenset[str]
     model: tuple[str, str] = ("", "")
-    """Its path and state. Finding it takes torch, so a later run goes by the path in the note."""
+    """The model file's path and state. A later run reuses the path, to avoid importing torch."""
 
     @classmethod
     def of(cls, files: Iterable[str | Path], out: Path, options: object) -> "Fingerprint":
@@ -42,7 +42,7 @@ class Fingerprint:
         return replace(self, model=(str(path), file_state(path)))
 
     def note(self, out: Path) -> str:
-        """For the next run, with the output that these inputs gave."""
+        """The text to save for the next run's `matches`. It includes the output's state."""
         return json.dumps([*self.model, self.digest, file_state(out)])
 
     def matches(self, note: str, out: Path) -> bool:
@@ -53,7 +53,7 @@ class Fingerprint:
         return note == self.with_model(model).note(out)
 
     def covers(self, survey: Survey) -> bool:
-        """Whether it would show any change. Not for a URL, a VRT's sources or a failed scene."""
+        """Whether any change to the inputs would alter it. Not so for URLs, VRTs or failures."""
         fields = survey.fields and survey.fields.path
         return (
             not survey.errors
@@ -71,7 +71,7 @@ def _by_stem(folder: Path) -> dict[str, list[Path]]:
 
 
 def _stem(name: str) -> str:
-    """The same for a.tif, A.tfw and a.tif.aux.xml. A name may have dots of its own."""
+    """The stem that a file shares with its sidecars: `a` for a.tif, A.tfw and a.tif.aux.xml."""
     stem = name.lower()
     for ending in (".aux.xml", ".ovr", ".msk"):
         stem = stem.removesuffix(ending)

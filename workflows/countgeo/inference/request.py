@@ -53,7 +53,7 @@ class Request:
         grouping = Grouping.choose(scenes, overlap, group_by)
         if fields:
             _check_fields(fields, scenes, failures)
-            if not scenes[0].crs:  # Drawn over a plain image, they are in its pixels.
+            if not scenes[0].crs:  # Fields drawn over an image with no CRS are in its pixels.
                 fields = replace(fields, crs=None)
         survey = Survey(scenes, fields, grouping).without(failures)
         check_row_limit(len(fields or ()), len(survey.group_names))
@@ -79,7 +79,7 @@ class Request:
             yield from plan_tiles(mosaic, self.tiling, self.survey.fields)
 
     def inputs_digest(self) -> str:
-        """Changes when a scene, a failure or a field's attribute does."""
+        """A hash of the scenes, their failures and the fields' attributes."""
         survey = self.survey
         digest = hashlib.sha256(repr((survey.scenes, sorted(survey.errors.items()))).encode())
         if survey.fields:

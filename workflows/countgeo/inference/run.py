@@ -27,7 +27,7 @@ log = logging.getLogger("countgeo")
 @dataclass
 class InferenceRun:
     request: Request
-    """Its survey gains each scene that fails."""
+    """When a scene fails, this is replaced by a request whose survey records the failure."""
     journal: Journal
     precision: str
     """`auto` until a worker has chosen."""
@@ -113,7 +113,7 @@ class InferenceRun:
         return missing
 
     def _identity(self) -> str:
-        """What every tile's result depends on, besides its own place and scenes."""
+        """The settings that every tile's result depends on, as text for `tile_key`."""
         rows = self.settings.to_rows()
         counting = {name: rows[name] for name in COUNT_SETTINGS}
         return json.dumps([rows["countgeo_version"], self.precision, counting])

@@ -1,4 +1,4 @@
-"""What the commands that write files share."""
+"""Checks on the path given to --out, made before any work."""
 
 from collections.abc import Iterable
 from pathlib import Path

@@ -7,10 +7,7 @@ import msgspec
 import numpy as np
 
 from countgeo.counting.counter import Counter
-from countgeo.counting.scoring import (
-    SamplePrediction,
-    score,
-)
+from countgeo.counting.scoring import SamplePrediction, score
 from countgeo.inputs.units import Length
 from countgeo.reporting.charts import learning_curve, predicted_against_true
 from countgeo.reporting.examples import choose, illustrate
@@ -30,7 +27,7 @@ def write_accuracy_report(
     radius: Length,
     options: Mapping[str, object] | None,
 ) -> None:
-    """`options` are those of an evaluation. With None, the report is on validation."""
+    """Write the report. `options` are those given to `evaluate`, or None for `train`."""
     blend = counter.blend
     true, gsp, found = np.array(
         [(r.truth.count, r.gsp_count, len(r.points)) for r in predictions]

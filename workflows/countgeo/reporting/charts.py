@@ -28,7 +28,7 @@ def learning_curve(losses: Sequence[float], steps: int) -> Markup:
 
 
 def predicted_against_true(true: Floats, predicted: Mapping[str, Floats]) -> Markup:
-    """`count` is drawn solid, over the heads that it is made from."""
+    """A scatter plot, with `count` drawn on top of the two heads' counts."""
     axes = _axes("true count", "predicted count")
     everything = np.concatenate([[0, 1], true, *predicted.values()])
     limits = np.array([everything.min(), everything.max()]) + np.ptp(everything) * np.array(
@@ -54,7 +54,7 @@ def predicted_against_true(true: Floats, predicted: Mapping[str, Floats]) -> Mar
 
 
 def heat_map(values: Floats, colours: str) -> Markup:
-    """Values from 0 to 1, a pixel each."""
+    """An image with one pixel for each value from 0 to 1, as a data URL."""
     return encoded(matplotlib.colormaps[colours](values.clip(0, 1), bytes=True), lossless=True)
 
 

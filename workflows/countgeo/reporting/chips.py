@@ -1,4 +1,4 @@
-"""A field on its imagery, with its points."""
+"""Chips: small pictures of a field on its imagery, with its points."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +19,7 @@ from countgeo_pipeline.output.reader import Output, SceneRow
 
 _MARGIN = 1.12
 _NARROWEST_PX, _WIDEST_PX = 64, 800
-"""In working pixels. A narrower view has no context, and a wider one hides the objects."""
+"""A chip's width in working pixels. A narrower one lacks context, and a wider one hides objects."""
 _MAX_POINTS = 20_000
 
 
@@ -37,7 +37,7 @@ class Chip:
 def cut_chip(results: Results, finder: SceneFinder, doubt: Doubt) -> Chip:
     values = results.row(doubt.row)
     [field] = repaired(shapely.force_2d(results.counts.shapes[[doubt.row]]))
-    inputs = _inputs_of(results, values)
+    inputs = _scenes_of(results, values)
     if not field or not inputs:  # Someone has edited the file.
         return Chip(doubt, values, None, "", "", "", True)
     nearest = min(inputs, key=lambda item: field.distance(item.footprint))
@@ -62,7 +62,7 @@ def cut_chip(results: Results, finder: SceneFinder, doubt: Doubt) -> Chip:
     scenes = [scene for scene in map(finder.open, under) if scene]
     picture = None
     try:
-        if scenes and len(scenes) == len(under):  # With one gone, another would show through.
+        if scenes and len(scenes) == len(under):  # Else a lower scene could show by mistake.
             picture = view.photograph(scenes)
     except SceneError as error:
         finder.lost[error.scene] = error.cause
@@ -74,7 +74,7 @@ def cut_chip(results: Results, finder: SceneFinder, doubt: Doubt) -> Chip:
     return Chip(doubt, values, picture, *marks, is_whole)
 
 
-def _inputs_of(results: Results, values: dict[str, Any]) -> list[SceneRow]:
+def _scenes_of(results: Results, values: dict[str, Any]) -> list[SceneRow]:
     """The scenes that a row was counted on, from the bottom one to the top one."""
     done = [item for item in results.output.scenes if item.footprint and not item.error]
     if "scene" in (results.name_column, results.group_column):
@@ -85,7 +85,7 @@ def _inputs_of(results: Results, values: dict[str, Any]) -> list[SceneRow]:
 
 
 def _units(output: Output, scene: SceneRow, field: shapely.Geometry) -> tuple[Floats, float]:
-    """The lengths of a unit of x and of y, and of a working pixel: in metres, given a CRS."""
+    """The lengths of a unit of x and y, and of a working pixel. With a CRS they are in metres."""
     centre = shapely.get_coordinates(field.centroid)
     lengths = np.array(metres_per_unit(output.crs, *centre[0]) if output.crs else (1.0, 1.0))
     grid = output.grids.get(scene.group or "")

@@ -17,12 +17,12 @@ class Doubt:
 
 
 def most_doubtful(results: Results, wanted: int) -> list[Doubt]:
-    """Flagged rows first. The flags take turns, so that a common one hides no rare one."""
-    oddness, unflagged = _oddness(results)
+    """Choose rows, flagged ones first. Flags take turns, so a common one hides no rare one."""
+    disagreement, unflagged = _disagreement(results)
     counted = np.flatnonzero(np.isfinite(results.numbers("count")))
     turns: Counter[str] = Counter()
     ranks = {}
-    for row in counted[np.argsort(-oddness[counted], kind="stable")].tolist():
+    for row in counted[np.argsort(-disagreement[counted], kind="stable")].tolist():
         flag = results.flags[row]
         turns[flag] += 1
         if turns[flag] <= wanted:
@@ -31,8 +31,8 @@ def most_doubtful(results: Results, wanted: int) -> list[Doubt]:
     return [Doubt(row, results.flags[row] or unflagged) for row in chosen]
 
 
-def _oddness(results: Results) -> tuple[Floats, str]:
-    """A gap between two figures for each row, in units of the noise of a count of that size."""
+def _disagreement(results: Results) -> tuple[Floats, str]:
+    """How far two estimates of each row differ, in Poisson standard deviations, and a caption."""
     first, second = results.numbers("gsp_count"), results.numbers("point_count")
     meaning = "no flag: ranked by GSP against PET"
     if np.isnan(first - second).all():
@@ -40,6 +40,6 @@ def _oddness(results: Results) -> tuple[Floats, str]:
         area = shapely.area(results.counts.shapes) * results.numbers("coverage")
         second, groups = np.zeros(len(results)), results.groups[1]
         for group in np.unique(groups):
-            if (its := (groups == group) & (area > 0) & np.isfinite(first)).any():
-                second[its] = np.median(first[its] / area[its]) * area[its]
+            if (rows := (groups == group) & (area > 0) & np.isfinite(first)).any():
+                second[rows] = np.median(first[rows] / area[rows]) * area[rows]
     return np.nan_to_num(np.abs(first - second) / np.sqrt(np.abs(first + second) + 1)), meaning

@@ -1,4 +1,4 @@
-"""Labelled ground beside what each of a model's heads made of it."""
+"""The accuracy report's examples: a labelled image beside the output of each head."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,14 +29,14 @@ class Example:
     picture: str
     outline: str
     marks: dict[str, tuple[int, str]]
-    """How many of each kind the whole sample has, and the path of those in view."""
+    """For each kind of mark, how many the sample has, and the SVG path of those in view."""
     activation: str | None
     split: str | None
     is_whole: bool
 
 
 def choose(true: Floats, counts: Floats) -> dict[int, str]:
-    """The worst samples, and then some of the others that hold objects, so as to be fair."""
+    """Captions by sample index: the worst few, and the median and best that hold objects."""
     order = np.argsort(-np.abs(counts - true), kind="stable")
     chosen = dict.fromkeys(order[:_WORST].tolist(), "Among the largest errors")
     if len(order := order[true[order] > 0]):
@@ -84,7 +84,7 @@ def illustrate(
     activation = split = None
     if blend.gsp:
         cells = in_view(seen.cells)
-        # Empty ground stays dark, where scaling to its own peak would make noise look like objects.
+        # The floor keeps an empty area dark. Scaled to its own peak, noise would look like objects.
         activation = heat_map(cells / np.nanmax(cells, initial=0.05), "inferno")
     if seen.split is not None:
         split = heat_map(in_view(seen.split), "coolwarm")
@@ -103,7 +103,7 @@ def illustrate(
 
 
 def _marks(predictions: Sequence[SamplePrediction], at: int, radius: Length) -> dict[str, Floats]:
-    """Matched over the whole scene, as the scores are."""
+    """A sample's hits, false points and missed labels. Matching spans the scene, as in scoring."""
     prediction = predictions[at]
     scene = prediction.truth.scene
     if prediction.truth.total is not None:

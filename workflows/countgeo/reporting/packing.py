@@ -30,9 +30,9 @@ _USERS_BYTES = 2**20
 """The user's columns are taken in order, each if it fits in what is left of this."""
 _MAX_TEXT = 200
 _DETAIL = 60
-"""Shapes are right to about one part in this many of a small field's side."""
+"""Vertices are rounded to a small field's side divided by this number."""
 _SPARE_VERTICES = 300_000
-"""Beyond this many, besides six for each shape, detail is given up."""
+"""Shapes are simplified until they have at most six vertices each, plus this many in all."""
 
 
 def pack(results: Results) -> tuple[str, list[str]]:
@@ -96,7 +96,7 @@ def _text(value: object) -> str | None:
 
 
 def _map(results: Results) -> dict[str, Any]:
-    """A field's shape is kept once, however many groups it has a row in."""
+    """The map's data. Each field's shape is stored once, however many groups there are."""
     shapes, shape_of = results.counts.shapes, np.arange(len(results))
     if results.group_column and results.has_fields:
         ids = results.counts.attributes["field_id"].combine_chunks()
@@ -131,7 +131,7 @@ def _map(results: Results) -> dict[str, Any]:
 
 
 def _side_by_side(frames: Shapes) -> Shapes:
-    """Plain images all start at the origin, and would hide one another."""
+    """Lay images with no CRS out in a grid. They all start at the origin, and would overlap."""
     bounds = np.nan_to_num(shapely.bounds(frames))
     sizes = bounds[:, 2:] - bounds[:, :2]
     down, across = np.divmod(np.arange(len(frames)), math.ceil(math.sqrt(2 * len(frames))))
@@ -140,7 +140,7 @@ def _side_by_side(frames: Shapes) -> Shapes:
 
 
 def _simplified(shapes: Shapes, step: float) -> tuple[Shapes, float]:
-    """Few fields can afford finer detail, and very many get less."""
+    """Simplify shapes to fit the vertex budget. Returns them with the step to round them to."""
     vertices = shapely.get_num_coordinates(shapes)
     if len(shapes) < 10_000 and vertices.sum() < _SPARE_VERTICES:
         return shapes, step / 10

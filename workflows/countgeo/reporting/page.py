@@ -32,7 +32,7 @@ def check_report(path: Path, overwrite: bool, others: Iterable[str | Path | None
 def write_page(
     path: Path, overwrite: bool, template: str, scripts: Iterable[str] = (), **values: object
 ) -> None:
-    """The page's policy lets it run these scripts alone, and fetch nothing."""
+    """Write a page whose Content Security Policy allows only `scripts`, and no requests."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
         autoescape=True,

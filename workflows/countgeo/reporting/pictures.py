@@ -1,4 +1,4 @@
-"""Small pictures of the ground, and the marks that are drawn over them."""
+"""Small pictures of the imagery, and the marks that are drawn over them."""
 
 import io
 from collections.abc import Sequence
@@ -19,13 +19,13 @@ from countgeo_pipeline.imagery.scene import Scene
 from countgeo_pipeline.imagery.window import read_mosaic
 
 SIDE = 1000
-"""Marks are placed in whole units, of which a picture's side has this many."""
+"""A picture's side in SVG units. Marks are rounded to whole units."""
 _MAX_PX = 640
 
 
 @dataclass(frozen=True)
 class View:
-    """A square of ground."""
+    """The square area of the map that a picture shows."""
 
     crs: str | None
     transform: Affine
@@ -41,7 +41,7 @@ class View:
         return transform_shapes(self.transform, np.array([shapely.box(0, 0, SIDE, SIDE)]))[0]
 
     def photograph(self, scenes: Sequence[Scene]) -> Markup:
-        """The scenes' mosaic, no finer than the last of them is, and clear where it has no data."""
+        """The scenes' mosaic as a data URL, at most at the last scene's resolution."""
         edge = scenes[-1].to_pixels(shapely.get_coordinates(self.outline)[:2], self.crs)
         side_px = int(np.clip(np.hypot(*(edge[1] - edge[0])).round(), 1, _MAX_PX))
         grid = Grid(self.crs, self.transform @ Affine.scale(SIDE / side_px))
@@ -59,7 +59,7 @@ class View:
         return "".join(f"M{x} {y}h0" for x, y in seen.round().astype(int).tolist())
 
     def rings(self, shape: shapely.Geometry) -> str:
-        """An SVG path of a shape's edges. Those that leaving the view adds lie outside it."""
+        """An SVG path of a shape's outline, clipped just outside the view."""
         [placed] = transform_shapes(~self.transform, np.array([shape]))
         near = shapely.intersection(placed, shapely.box(-20, -20, SIDE + 20, SIDE + 20))
         rings = shapely.get_rings(shapely.get_parts(shapely.simplify(near, 1)))
@@ -69,7 +69,7 @@ class View:
 
 
 def encoded(image: Pixels, **options: object) -> Markup:
-    """(rows, cols, channels) bytes, as a URL."""
+    """Encode a (rows, cols, channels) array of bytes as a WebP data URL."""
     file = io.BytesIO()
     Image.fromarray(image).save(file, "WEBP", **options)
     return data_url("image/webp", file.getvalue())
@@ -83,7 +83,7 @@ def _in_colour(scene: Scene) -> Scene:
 
 
 def _stretched(pixels: Pixels, valid: Mask) -> Pixels:
-    """Eight bits are shown as they are. Deeper values seldom fill their range."""
+    """Convert to 8 bits. Deeper imagery is stretched, since it seldom fills its range."""
     if pixels.dtype != np.uint8 and valid.any():
         black, white = np.percentile(pixels[:, valid], [0.5, 99.5])
         pixels = (pixels - black) * (255 / ((white - black) or 1))

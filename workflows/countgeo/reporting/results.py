@@ -25,7 +25,7 @@ class Results:
     output: Output
     counts: Vectors
     points: int | None
-    """How many there are, or None where none were looked for."""
+    """The number of points, or None for a run with --no-points."""
 
     @classmethod
     def read(cls, path: Path) -> "Results":
@@ -69,7 +69,7 @@ class Results:
         return column in table.column_names and table[column].null_count < len(self)
 
     def numbers(self, column: str) -> Floats:
-        """With NaN for NULL."""
+        """A column as floats, with NaN for NULL."""
         if not self.has(column):
             return np.full(len(self), np.nan)
         return np.asarray(self.counts.attributes[column].cast(pa.float64()).to_numpy())
