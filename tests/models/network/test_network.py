@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -6,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import save_file
 
-from countgeo.training.recipe import load_recipe
+from countgeo.training.recipe import BUILT_IN, load_recipe
 from countgeo_models.errors import ModelError
 from countgeo_models.inference.folding import folded
 from countgeo_models.network.architecture import Architecture, PetSize, TrunkSize
@@ -104,3 +106,18 @@ def test_the_papers_recipes_have_their_size(recipe, millions):
     network = Network(load_recipe(recipe).usual.architecture, [0] * 3, [1] * 3)
     weights = sum(np.prod(p.shape) for p in network.parameters())
     assert weights / 1e6 == pytest.approx(millions, rel=0.05)
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in BUILT_IN.glob("*.toml")))
+def test_built_in_recipes_download_a_fixed_revision(name, monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        "huggingface_hub.hf_hub_download", lambda *_, revision: asked.append(revision) or ""
+    )
+    variants = load_recipe(name)
+    sources = {recipe.training.pretrained for recipe in (variants.usual, variants.reduced)} - {""}
+    for source in sources:
+        with pytest.raises(ModelError, match="Cannot read"):
+            load_pretrained(source)
+    assert len(asked) == len(sources) == (name != "compact")
+    assert all(re.fullmatch("[0-9a-f]{40}", revision) for revision in asked)
