@@ -2,22 +2,25 @@
 
 import math
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from countgeo_models.card import Calibration
 from countgeo_models.inference.devices import DTYPES, choose_device, choose_precision
 from countgeo_models.inference.duplicates import Array, is_duplicate
-from countgeo_models.inference.folding import folded
 from countgeo_models.model_file import Model
 from countgeo_models.network.architecture import CELL_PX
+from countgeo_models.network.network import Network
 from countgeo_models.network.pet.quadtree import PetHead, Queries
 from countgeo_models.network.pet.windows import as_windows
-from countgeo_models.network.trunks import Features
+from countgeo_models.network.trunks import Block, Features
 
 _MIN_COUNT = 0.05
 """A block of the count map that sums to less holds no object for PET to find."""
@@ -146,3 +149,19 @@ class Predictor:
         pinned = torch.empty(len(arrays), *arrays[0].shape, dtype=dtype, pin_memory=True)
         np.stack(arrays, out=pinned.numpy())
         return pinned.to(self.device, non_blocking=True)
+
+
+@torch.no_grad()
+def folded(network: Network) -> Network:
+    """A faster copy, with batch norms and shortcuts folded into their convolutions."""
+    network = deepcopy(network).eval().requires_grad_(False)
+    for module in list(network.modules()):
+        # In every trunk, a batch norm is declared straight after the convolution that feeds it.
+        for (conv_name, conv), (norm_name, norm) in pairwise(list(module.named_children())):
+            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                setattr(module, conv_name, fuse_conv_bn_eval(conv, norm))
+                setattr(module, norm_name, nn.Identity())
+        if isinstance(module, Block) and module.shortcut:
+            module.conv.weight.add_(nn.init.dirac_(torch.empty_like(module.conv.weight)))
+            module.shortcut = False
+    return network

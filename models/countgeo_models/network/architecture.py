@@ -39,9 +39,7 @@ class TrunkSize(Struct, frozen=True, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         if self.context_depth and not self.depth:
-            raise ModelError(
-                "The trunk's context is merged by a block at stride 8: give it a depth"
-            )
+            raise ModelError("A trunk with a context_depth needs a depth of 1 or more")
 
 
 class GspSize(Struct, frozen=True, forbid_unknown_fields=True):

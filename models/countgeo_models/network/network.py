@@ -15,9 +15,6 @@ from countgeo_models.network.trunks import Features, build_trunk
 class Network(nn.Module):
     """The trunk, the heads, and the scaling of pixel values that training and inference share."""
 
-    mean: Tensor
-    spread: Tensor
-
     def __init__(
         self,
         architecture: Architecture,
@@ -31,8 +28,8 @@ class Network(nn.Module):
         gsp, pet, trunk = architecture.gsp, architecture.pet, self.trunk
         self.gsp = GspHead(gsp, trunk.width) if gsp else None
         self.pet = PetHead(pet, trunk.fine_width, trunk.width) if pet else None
-        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1), persistent=False)
-        self.register_buffer("spread", torch.tensor(spread).view(-1, 1, 1), persistent=False)
+        self.mean = nn.Buffer(torch.tensor(mean).view(-1, 1, 1), persistent=False)
+        self.spread = nn.Buffer(torch.tensor(spread).view(-1, 1, 1), persistent=False)
 
     @property
     def block_px(self) -> int:

@@ -2,12 +2,30 @@
 
 import math
 from dataclasses import dataclass
+from typing import Annotated, Literal
 
 import torch
+from msgspec import Meta, Struct
 from torch import Tensor
 from torch.nn import functional as F
 
+from countgeo_models.card import Share
 from countgeo_models.network.architecture import CELL_PX
+
+Turns = Literal["auto", "any", "upright"]
+
+
+class Augmentation(Struct, frozen=True, forbid_unknown_fields=True):
+    turns: Turns = "auto"
+    """Whether patches are turned to any angle, or only mirrored from left to right."""
+    scale_jitter: Annotated[float, Meta(ge=0, le=0.7)] = 0.15
+    colour_jitter: Share = 0.1
+    blank_share: Share = 0.1
+    """The share of patches that get an edge of no-data."""
+    shade_share: Share = 0
+    """The share of patches on which a shadow is cast."""
+    rgb_share: Share = 0
+    """The share of patches with green in place of the bands beyond RGB, so RGB can be counted."""
 
 
 @dataclass(frozen=True)
@@ -42,18 +60,12 @@ class Augmenter:
     mean: Tensor
     spread: Tensor
     """Each band's mean and standard deviation: (bands, 1, 1)."""
-    turn: bool
-    scale_jitter: float
-    colour_jitter: float
-    blank_share: float
-    shade_share: float = 0
-    rgb_share: float = 0
+    settings: Augmentation
 
     def crop_px(self, patch_px: int) -> int:
         """The side of a crop that holds the patch at any angle and scale."""
-        return 2 * math.ceil(
-            patch_px / 2 * math.exp(self.scale_jitter) * (2**0.5 if self.turn else 1)
-        )
+        diagonal = 2**0.5 if self.settings.turns == "any" else 1
+        return 2 * math.ceil(patch_px / 2 * math.exp(self.settings.scale_jitter) * diagonal)
 
     def __call__(
         self, crops: Tensor, dots: list[Tensor], totals: Tensor | None, patch_px: int
@@ -74,11 +86,11 @@ class Augmenter:
             xy = dots[index] @ inverse.T + patch_px / 2
             xy = xy[((xy >= 0) & (xy < patch_px)).all(dim=1)]
             shown = known[index] > 0
-            if self._uniform(1) < self.shade_share:
+            if self._uniform(1) < self.settings.shade_share:
                 self._shade(pixels[index])
-            if self._uniform(1) < self.rgb_share:
+            if self._uniform(1) < self.settings.rgb_share:
                 pixels[index, 3:] = pixels[index, 1:2]  # Green stands in, as for an RGB scene.
-            if totals is None and self._uniform(1) < self.blank_share:
+            if totals is None and self._uniform(1) < self.settings.blank_share:
                 shown &= ~self._blank(pixels[index], valid[index])
             col, row = xy.long().unbind(1)
             moved.append(xy[shown[row, col]])
@@ -91,9 +103,9 @@ class Augmenter:
     def _views(self, count: int) -> tuple[Tensor, Tensor]:
         """Random (count, 2, 2) maps from patch to crop, and which of them need no interpolation."""
         free = self._uniform(count) < 0.5
-        angle = self._uniform(count) * 4 * self.turn
+        angle = self._uniform(count) * 4 * (self.settings.turns == "any")
         angle = torch.where(free, angle, angle.floor()) * math.pi / 2
-        scale = (free * self.scale_jitter * (2 * self._uniform(count) - 1)).exp()
+        scale = (free * self.settings.scale_jitter * (2 * self._uniform(count) - 1)).exp()
         mirror = torch.where(self._uniform(count) < 0.5, -1, 1)
         cos, sin = scale * angle.cos(), scale * angle.sin()
         return torch.stack([cos * mirror, -sin, sin * mirror, cos], 1).view(count, 2, 2), ~free
@@ -103,7 +115,7 @@ class Augmenter:
         count, bands = pixels.shape[:2]
         shared = torch.randn(2, count, 1, 1, 1, generator=self.generator)
         own = torch.randn(2, count, bands, 1, 1, generator=self.generator)
-        shared, own = (noise * self.colour_jitter for noise in (shared, own))
+        shared, own = (noise * self.settings.colour_jitter for noise in (shared, own))
         gain, shift = 1 + shared[0] + own[0] / 3, 2 * shared[1] + own[1] / 2
         return torch.addcmul(self.mean * (1 - gain) + self.spread * shift, pixels, gain)
 

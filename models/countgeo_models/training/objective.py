@@ -36,10 +36,8 @@ def batch_loss(
             losses.append(total_loss(counts, batch.totals, network.gsp.signed))
     if network.pet and batch.totals is None:
         encoding = network.pet.encode(features)
-        known = batch.known > 0
-        losses.append(
-            pet_loss(network.pet, encoding, batch.dots, cell_dots, known, batch.generator)
-        )
+        known, dots = batch.known > 0, batch.dots
+        losses.append(pet_loss(network.pet, encoding, dots, cell_dots, known, batch.generator))
     return torch.stack(losses).sum()
 
 
@@ -48,13 +46,10 @@ def build_optimisers(
 ) -> list[torch.optim.Optimizer]:
     """AdamW for everything, or Muon for the hidden weight matrices and AdamW for the rest."""
     for_muon, for_adamw = [], []
+    weights = list(network.named_parameters())
     for pretrained in (True, False):
         lr = rate * trunk_rate if pretrained else rate
-        own = [
-            p
-            for name, p in network.named_parameters()
-            if name.startswith("trunk.stages") == pretrained
-        ]
+        own = [p for name, p in weights if name.startswith("trunk.stages") == pretrained]
         matrices = [p for p in own if _is_hidden_matrix(p)]
         for_adamw.append(
             {"params": [p for p in own if not _is_hidden_matrix(p)], "lr": lr, "weight_decay": 0}

@@ -6,22 +6,51 @@ alone, so it is the same in every tile, and a file's overviews are never used.
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 from affine import Affine
+from scipy import sparse
 
 from countgeo_pipeline.arrays import Floats, Ints, Mask, Pixels
 from countgeo_pipeline.geometry.box import Box
 from countgeo_pipeline.imagery.grid import Grid
 from countgeo_pipeline.imagery.reader import read_window
 from countgeo_pipeline.imagery.scene import Scene
-from countgeo_pipeline.imagery.weights import Weights, weigh
 
 _MAX_READ_PX = 2**22
 """A scene far finer than the grid is read in parts of this size, to keep memory bounded."""
 _EXACT_EVERY_PX = 32
 """Positions are reprojected exactly at this spacing, and interpolated linearly in between."""
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Two sparse matrices of shape (working pixels, scene pixels), whose rows sum to 1."""
+
+    flat: sparse.csr_array
+    """These treat each scene pixel as constant. At equal sizes that is bilinear, and blurs."""
+    sharp: sparse.csr_array
+    """These let each scene pixel slope towards its neighbours. At equal sizes that is bicubic."""
+
+    @classmethod
+    def along(cls, step: float, origin: float, start: int, stop: int, size: int) -> "Weights":
+        """Return the weights of working pixels `start` to `stop`, each `step` scene pixels long.
+
+        The scene has `size` pixels, and starts at `origin` on the grid.
+        """
+        span = max(abs(step), 1)
+        low = (np.arange(start, stop) + 0.5 - origin) * step - span / 2
+        flat = _overlaps(low, span, size)
+        return cls(flat, flat + (_slopes(low + span, size) - _slopes(low, size)) / span)
+
+    def part(self, start: int, stop: int) -> tuple["Weights", int, int]:
+        """Crop the weights to some working pixels. Also return the range of scene pixels used."""
+        flat, sharp = self.flat[start:stop], self.sharp[start:stop]
+        used = np.concatenate([flat.indices, sharp.indices])
+        first, last = int(used.min()), int(used.max()) + 1
+        return Weights(flat[:, first:last], sharp[:, first:last]), first, last
 
 
 def read_on_grid(scene: Scene, grid: Grid, box: Box) -> tuple[Pixels, Mask]:
@@ -165,3 +194,30 @@ def _centres_in_scene(scene: Scene, grid: Grid, box: Box) -> tuple[Floats, Float
     )
     cols, rows = (weigh(plane, down, across) for plane in np.moveaxis(exact, -1, 0))
     return cols, rows
+
+
+def weigh(plane: Floats, rows: sparse.csr_array, cols: sparse.csr_array) -> Floats:
+    return np.asarray(cols @ (rows @ plane).T).T
+
+
+def _overlaps(low: Floats, span: float, size: int) -> sparse.csr_array:
+    low = low[:, None]
+    index = np.floor(low).astype(np.int64) + np.arange(math.ceil(span) + 1)
+    overlap = np.minimum(index + 1, low + span) - np.maximum(index, low)
+    kept = (overlap > 1e-6) & (index >= 0) & (index < size)
+    shares = (overlap / (overlap * kept).sum(axis=1, keepdims=True).clip(1e-6))[kept]
+    at = (np.nonzero(kept)[0], index[kept])
+    return sparse.csr_array((shares.astype(np.float32), at), shape=(len(low), size))
+
+
+def _slopes(edges: Floats, size: int) -> sparse.csr_array:
+    """Return the cubic correction to the running sum of pixel values, at each fractional edge.
+
+    It is zero at a pixel border, so a whole number of pixels gives their plain mean.
+    """
+    pixel, t = np.divmod(edges.round(6), 1)
+    before, after = t * (1 - t) ** 2 / 2, -(t**2) * (1 - t) / 2
+    gains = np.column_stack([before, -before - after, after]).astype(np.float32)
+    index = (pixel.astype(np.int64)[:, None] + np.arange(-1, 2)).clip(0, size - 1)
+    at = (np.arange(len(edges)).repeat(3), index.ravel())
+    return sparse.csr_array((gains.ravel(), at), shape=(len(edges), size))

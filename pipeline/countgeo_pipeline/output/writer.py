@@ -34,10 +34,7 @@ PASSES = 3
 
 
 def write_output(
-    out: Path,
-    survey: Survey,
-    results: Callable[[], Results],
-    settings: RunSettings,
+    out: Path, survey: Survey, results: Callable[[], Results], settings: RunSettings
 ) -> Totals:
     """Write `infer`'s output. `results` is called for each layer, to hold one tile at a time."""
     counts = counts_for(survey, settings.rules)

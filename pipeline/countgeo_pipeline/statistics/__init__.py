@@ -1,1 +1,1 @@
-"""Accuracy metrics, intervals and flags."""
+"""Accuracy metrics, intervals, and the appearance of imagery."""

@@ -53,8 +53,8 @@ class Grouping:
         if with_crs and len(with_crs) < len(scenes):
             plain = next(scene for scene in scenes if not scene.crs)
             raise InputError(
-                f"{with_crs[0].name} is georeferenced and {plain.name} is not, so they cannot share "
-                "an output. Count them in two runs, or pass --scene-crs if it has a world file."
+                f"{with_crs[0].name} is georeferenced and {plain.name} is not, so they cannot "
+                "share an output. Count them in two runs, or pass --scene-crs for a world file."
             )
         if group_by and (overlap == "separate" or not with_crs):
             raise InputError(

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from countgeo_models.network.architecture import Architecture
 from countgeo_models.network.gsp import dots_per_cell, window_loss
 from countgeo_models.network.network import Network
-from countgeo_models.training.augment import Augmenter, Batch
+from countgeo_models.training.augment import Augmentation, Augmenter, Batch
 from countgeo_models.training.muon import Muon
 from countgeo_models.training.objective import batch_loss, build_optimisers
 
@@ -69,10 +69,12 @@ def test_unknown_ground_teaches_the_count_map_nothing():
 
 
 @settings(max_examples=20)
-@given(seed=st.integers(0, 1000), turn=st.booleans())
-def test_dots_stay_on_their_objects_through_augmentation(seed, turn):
+@given(seed=st.integers(0, 1000), turns=st.sampled_from(["any", "upright"]))
+def test_dots_stay_on_their_objects_through_augmentation(seed, turns):
     augment = Augmenter(
-        torch.manual_seed(seed), *COLOURS, turn, scale_jitter=0.3, colour_jitter=0, blank_share=0.5
+        torch.manual_seed(seed),
+        *COLOURS,
+        Augmentation(turns, 0.3, colour_jitter=0, blank_share=0.5),
     )
     side, dot = augment.crop_px(64), torch.tensor([[13.0, -6.0]])
     crops = torch.zeros(4, 5, side, side)
@@ -88,14 +90,16 @@ def test_dots_stay_on_their_objects_through_augmentation(seed, turn):
 
 def test_upright_patches_are_only_mirrored():
     augment = Augmenter(
-        torch.manual_seed(0), *COLOURS, False, scale_jitter=0, colour_jitter=0, blank_share=0
+        torch.manual_seed(0), *COLOURS, Augmentation("upright", 0, 0, blank_share=0)
     )
     batch = augment(torch.ones(16, 5, 64, 64), [torch.tensor([[10.0, -20]])] * 16, None, 64)
     assert {tuple(dots[0].tolist()) for dots in batch.dots} == {(42, 12), (22, 12)}
 
 
 def test_a_shadow_darkens_a_part_of_a_patch_and_moves_no_dot():
-    augment = Augmenter(torch.manual_seed(0), *COLOURS, False, 0, 0, blank_share=0, shade_share=1)
+    augment = Augmenter(
+        torch.manual_seed(0), *COLOURS, Augmentation("upright", 0, 0, 0, shade_share=1)
+    )
     batch = augment(torch.full((16, 5, 64, 64), 100.0), [torch.zeros(1, 2)] * 16, None, 64)
     assert 20 < batch.pixels.min() < 50
     assert 0.2 < (batch.pixels < 95).float().mean() < 0.8

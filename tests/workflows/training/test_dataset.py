@@ -1,5 +1,6 @@
 """What training makes of labelled ground: its scale, the hold-out, and the patches."""
 
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -99,7 +100,7 @@ def test_a_place_is_held_out_on_every_date(sparse, counted):
 
 
 def test_sparse_objects_and_empty_ground_both_reach_the_network(sparse):
-    with ChunkPool(list(plan_chunks(sparse, NATIVE)), 0, None) as held:
+    with closing(ChunkPool(list(plan_chunks(sparse, NATIVE)), 0, None)) as held:
         sampler = Sampler(held, Training(turns="any"), random_model().network, 0)
         with_objects = np.mean([len(d) > 0 for _ in range(10) for d in sampler.draw(1)[0]().dots])
     assert 0.3 < with_objects < 0.65
@@ -109,7 +110,7 @@ def test_ground_larger_than_the_pool_passes_through_it(sparse, monkeypatch):
     places = list(plan_chunks(sparse, NATIVE))
     monkeypatch.setattr(pool, "POOL_BYTES", 2 * places[0].bytes)
     seen, most = set(), 0
-    with ChunkPool(places, 0, None) as held:
+    with closing(ChunkPool(places, 0, None)) as held:
         for _ in range(600):
             held.refresh()
             seen |= {h.chunk.pixels[:, 0, :20].tobytes() for h in held.loaded}

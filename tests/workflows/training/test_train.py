@@ -10,7 +10,7 @@ from click.testing import CliRunner
 import countgeo
 from countgeo.cli.main import cli
 from countgeo.inputs.model_store import open_model
-from countgeo.training import checkpoint
+from countgeo.training import trainer as trainer_module
 from countgeo.training.trainer import Trainer
 from tests.support import (
     discs,
@@ -96,7 +96,7 @@ def test_a_stopped_run_resumes(labelled_folder, out, monkeypatch):
             raise KeyboardInterrupt
         descend(trainer)
 
-    monkeypatch.setattr(checkpoint, "_SAVE_EVERY_S", 0)
+    monkeypatch.setattr(trainer_module, "_SAVE_EVERY_S", 0)
     monkeypatch.setattr(Trainer, "_descend", stop_once_at_six)
     with pytest.raises(KeyboardInterrupt):
         countgeo.train(images, out=out, steps=10)

@@ -4,13 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from countgeo.counting.counter import Counter
-from countgeo.counting.scoring import (
-    Accuracy,
-    check_radius,
-    only_covered,
-    predict_samples,
-    score,
-)
+from countgeo.counting.scoring import Accuracy, check_radius, only_covered, predict_samples, score
 from countgeo.errors import InputError
 from countgeo.inputs.model_store import open_model
 from countgeo.inputs.options import Inputs, PathLike

@@ -18,14 +18,15 @@ from countgeo.inputs.options import Inputs, PathLike
 from countgeo.inputs.units import Length, parse_seconds
 from countgeo.reporting.page import check_report
 from countgeo.training.adapt import choose_apart_px, is_much_reduced
-from countgeo.training.checkpoint import Checkpoint
 from countgeo.training.dataset import Dataset, open_labelled_sets
 from countgeo.training.learning import Learning
-from countgeo.training.recipe import Turns, load_recipe
+from countgeo.training.recipe import load_recipe
+from countgeo.training.trainer import Checkpoint
 from countgeo.training.validation import Validator
 from countgeo_models.card import Calibration, Card
 from countgeo_models.inference.devices import choose_device
 from countgeo_models.model_file import Model
+from countgeo_models.training.augment import Turns
 from countgeo_pipeline.imagery.handles import closing_rasters
 from countgeo_pipeline.imagery.sources import Sources
 from countgeo_pipeline.output.files import replacing

@@ -9,17 +9,9 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.option(
-    "--out",
-    default="countgeo-demo",
-    show_default=True,
-    metavar="FOLDER",
-    help="Where its files go.",
-)
-@click.option(
-    "--max-time", default="90s", show_default=True, metavar="TIME", help="How long to train."
-)
-@click.option("--seed", type=int, default=0, show_default=True)
+@click.option("--out", default="countgeo-demo", metavar="FOLDER", help="Where its files go.")
+@click.option("--max-time", default="90s", metavar="TIME", help="How long to train.")
+@click.option("--seed", type=int, default=0)
 @prints_result
 def demo(result: "DemoResult") -> None:
     """Draw a synthetic field trial, train on it, count a second one, and write a report."""

@@ -11,9 +11,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("scenes", nargs=-1, required=True)
-@click.option(
-    "--out", default="counts.gpkg", show_default=True, metavar="FILE", help="The GeoPackage."
-)
+@click.option("--out", default="counts.gpkg", metavar="FILE", help="The GeoPackage.")
 @options.model
 @options.fields
 @click.option("--points/--no-points", default=True, help="Counts alone are faster.")

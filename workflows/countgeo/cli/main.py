@@ -49,7 +49,11 @@ class _Stderr(logging.Handler):
 @click.group(
     cls=_Commands,
     commands=[demo, evaluate, infer, inspect, plots, recount, refine, report, train],
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "max_content_width": 100,
+        "show_default": True,
+    },
 )
 @click.version_option(countgeo.__version__, prog_name="countgeo")
 def cli() -> None:

@@ -23,14 +23,11 @@ def _band_numbers(text: str) -> tuple[int, ...]:
 model = click.option(
     "--model", metavar="FILE", help="The model.  [default: $COUNTGEO_MODEL, then model.safetensors]"
 )
-device = click.option(
-    "--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N."
-)
+device = click.option("--device", default="auto", help="auto, cpu, cuda or cuda:N.")
 precision = click.option(
     "--precision",
     type=click.Choice(["auto", "fp32", "bf16", "fp16"], case_sensitive=False),
     default="auto",
-    show_default=True,
     help="auto takes half precision where the hardware has it.",
 )
 radius = click.option(

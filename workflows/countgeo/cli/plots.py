@@ -11,9 +11,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("scenes", nargs=-1)
-@click.option(
-    "--out", default="plots.gpkg", show_default=True, metavar="FILE", help="A GeoPackage."
-)
+@click.option("--out", default="plots.gpkg", metavar="FILE", help="A GeoPackage.")
 @click.option(
     "--corners",
     metavar='FILE|"X,Y X,Y X,Y X,Y"',

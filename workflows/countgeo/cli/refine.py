@@ -11,13 +11,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("images", nargs=-1, required=True)
-@click.option(
-    "--out",
-    default="refined.gpkg",
-    show_default=True,
-    metavar="FILE",
-    help="A GeoPackage or a CSV.",
-)
+@click.option("--out", default="refined.gpkg", metavar="FILE", help="A GeoPackage or a CSV.")
 @options.model
 @options.labels
 @options.scenes

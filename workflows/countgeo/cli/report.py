@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     "--chips",
     type=int,
     default=12,
-    show_default=True,
     metavar="N",
     help="How many doubtful fields to show on their imagery.",
 )

@@ -11,9 +11,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("images", nargs=-1, required=True)
-@click.option(
-    "--out", default="model.safetensors", show_default=True, metavar="FILE", help="The model file."
-)
+@click.option("--out", default="model.safetensors", metavar="FILE", help="The model file.")
 @options.labels
 @click.option(
     "--val",
@@ -22,16 +20,14 @@ if TYPE_CHECKING:
     help="A file, folder or quoted glob to validate on. Repeatable.  [default: hold out an area]",
 )
 @click.option("--val-labels", metavar="PATH", help="Their labels.  [default: --labels]")
-@click.option(
-    "--max-time", default="10m", show_default=True, metavar="TIME", help="For the whole command."
-)
+@click.option("--max-time", default="10m", metavar="TIME", help="For the whole command.")
 @click.option(
     "--steps",
     type=int,
     metavar="N",
     help="Train for so many steps, not a time: exactly repeatable.",
 )
-@click.option("--seed", type=int, default=0, show_default=True)
+@click.option("--seed", type=int, default=0)
 @click.option(
     "--recipe",
     metavar="NAME|FILE",

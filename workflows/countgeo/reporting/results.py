@@ -13,8 +13,8 @@ from countgeo.errors import InputError
 from countgeo_pipeline.arrays import Floats, Ints
 from countgeo_pipeline.fields.vectors import Vectors, read_vectors
 from countgeo_pipeline.imagery.remote import display_name
+from countgeo_pipeline.output.measures import NOT_COVERED
 from countgeo_pipeline.output.reader import Output
-from countgeo_pipeline.statistics.flags import NOT_COVERED
 
 MAX_ROWS = 1_000_000
 _GIVE_COUNTS = "Give the GeoPackage that countgeo infer wrote."

@@ -2,8 +2,14 @@
 
 import hashlib
 import logging
+import math
 from dataclasses import dataclass, replace
 
+import numpy as np
+import shapely
+
+from countgeo.counting.counter import Counter
+from countgeo.counting.scoring import count_window
 from countgeo.errors import InputError
 from countgeo.inputs.compatibility import check_resolution, working_scale
 from countgeo.inputs.options import Inputs, PathLike
@@ -15,6 +21,8 @@ from countgeo_pipeline.imagery.sources import Sources
 from countgeo_pipeline.labels.area import LabelledArea
 from countgeo_pipeline.labels.completeness import FEW_SCENES, check_spread
 from countgeo_pipeline.labels.holdout import blocks_of, divide, hold_out
+
+_RING_PX = 96
 
 log = logging.getLogger("countgeo")
 
@@ -117,3 +125,32 @@ def _apart(training: list[LabelledArea], validation: list[LabelledArea]) -> list
     if shared:
         log.info("Not training on the area that %d images share with --val.", len(shared))
     return kept
+
+
+def surroundings(data: Dataset) -> list[LabelledArea]:
+    """For PET's second step: the unlabelled ring, perhaps empty, around each scene's regions."""
+    rings = []
+    for item in data.training:
+        width = _RING_PX * math.sqrt(math.prod(data.scale.pixels_of(item.scene)))
+        held_out = [
+            block.region for block in data.validation if block.scene.name == item.scene.name
+        ]
+        around = item.region.buffer(width, join_style="mitre") & item.scene.frame
+        rings.append(LabelledArea(item.scene, around - shapely.union_all([item.region, *held_out])))
+    return rings
+
+
+def with_inferred_labels(
+    data: Dataset, rings: list[LabelledArea], counter: Counter
+) -> list[LabelledArea]:
+    """The training set, with each ring added and the model's points there as its dots."""
+    widened = []
+    for item, ring in zip(data.training, rings, strict=True):
+        if ring.region.area >= 1:
+            found = count_window(counter, ring.scene, ring.region)
+            dots = np.vstack([item.dots, found.points.xy])
+            item = replace(item, region=item.region | ring.region, dots=dots)
+        widened.append(item)
+    inferred = sum(w.count - t.count for w, t in zip(widened, data.training, strict=True))
+    log.info("Inferred %d more labels around the labelled regions.", inferred)
+    return widened

@@ -43,12 +43,9 @@ class ThreadedGradients:
         self._cores = torch.get_num_threads()
         self._at_once = min(self._count, self._cores)
         self._threads = ThreadPoolExecutor(self._at_once, thread_name_prefix="countgeo-gradient")
-
-    def __enter__(self) -> "ThreadedGradients":
         torch.set_num_threads(self._cores // self._at_once)
-        return self
 
-    def __exit__(self, *error: object) -> None:
+    def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
         torch.set_num_threads(self._cores)
 

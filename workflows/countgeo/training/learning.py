@@ -8,20 +8,21 @@ from dataclasses import dataclass
 import msgspec
 import torch
 
+from countgeo.counting.counter import Counter
 from countgeo.inputs.compatibility import prepare_scene
 from countgeo.progress import progress
 from countgeo.training.adapt import resolve_auto
-from countgeo.training.checkpoint import Checkpoint
-from countgeo.training.dataset import Dataset
+from countgeo.training.dataset import Dataset, surroundings, with_inferred_labels
 from countgeo.training.pool import ChunkPool
 from countgeo.training.recipe import Recipe
 from countgeo.training.sampler import Sampler
-from countgeo.training.start import continued_model, describe_imagery, new_model, pretrained_weights
-from countgeo.training.surroundings import surroundings, with_inferred_labels
-from countgeo.training.trainer import Trainer
+from countgeo.training.start import continued_model, describe_imagery, pretrained_weights
+from countgeo.training.trainer import Checkpoint, Trainer
 from countgeo.training.validation import Validator
+from countgeo_models.card import Card
 from countgeo_models.model_file import Model
 from countgeo_models.network.architecture import Architecture, GspSize
+from countgeo_models.network.network import Network
 from countgeo_models.network.pretrained import Weights
 from countgeo_pipeline.labels.area import LabelledArea
 from countgeo_pipeline.labels.chunks import plan_chunks
@@ -48,7 +49,7 @@ class Learning:
 
     def run(self) -> tuple[Model, Trainer]:
         weights = None if self.earlier else pretrained_weights(self.recipe)
-        with torch.random.fork_rng(devices=[]), self._pool(self.data.training) as pool:
+        with torch.random.fork_rng(devices=[]), closing(self._pool(self.data.training)) as pool:
             torch.manual_seed(self.seed)
             model = self._start(pool, weights)
             network = model.network.to(self.validator.device).to(memory_format=torch.channels_last)
@@ -65,14 +66,11 @@ class Learning:
             rings = surroundings(self.data) if self.second_step and network.pet else []
             if any(ring.region.area >= 1 for ring in rings):
                 self._fit(trainer, pool, _FIRST_STEP, end)
-                counter = self.validator.counter(model, self.validator.calibrate(model)[0])
+                calibration, device = self.validator.calibrate(model)[0], self.validator.device
+                counter = Counter(model, self.data.scale, device, calibration=calibration)
                 widened = with_inferred_labels(self.data, rings, counter)
-                inferred = sum(
-                    w.count - t.count for w, t in zip(widened, self.data.training, strict=True)
-                )
-                log.info("Inferred %d more labels around the labelled regions.", inferred)
                 pool.loaded.clear()
-                with self._pool(widened) as wider_pool:
+                with closing(self._pool(widened)) as wider_pool:
                     self._fit(trainer, wider_pool, 1, end)
             else:
                 if self.second_step:
@@ -96,9 +94,11 @@ class Learning:
             imagery = msgspec.structs.replace(imagery, takes_rgb=True)
         for scene in {item.scene for item in data.training + data.validation}:
             prepare_scene(scene, imagery, data.scale)  # Refuse now what `infer` would refuse later.
+        architecture = self._architecture()
         if self.earlier:
-            return continued_model(self.earlier, self._architecture(), imagery)
-        return new_model(self._architecture(), imagery, weights)
+            return continued_model(self.earlier, architecture, imagery)
+        network = Network(architecture, imagery.mean, imagery.spread, weights)
+        return Model(Card(architecture, imagery), network)
 
     def _architecture(self) -> Architecture:
         base = self.earlier.card.architecture if self.earlier else self.recipe.architecture

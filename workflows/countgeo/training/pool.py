@@ -61,10 +61,7 @@ class ChunkPool:
         if not self.loaded:
             raise InputError("The labelled areas hold no valid pixels. Check the images' no-data.")
 
-    def __enter__(self) -> "ChunkPool":
-        return self
-
-    def __exit__(self, *error: object) -> None:
+    def close(self) -> None:
         self._reader.shutdown(cancel_futures=True)
 
     @property

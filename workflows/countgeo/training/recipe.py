@@ -8,46 +8,35 @@ import msgspec
 from msgspec import Meta, Struct
 
 from countgeo.errors import InputError
+from countgeo_models.card import Share
 from countgeo_models.network.architecture import Architecture, GspSize, PetSize, TrunkSize
+from countgeo_models.training.augment import Augmentation
 
 BUILT_IN = Path(__file__).with_name("recipes")
 
 Table = dict[str, Any]
-Turns = Literal["auto", "any", "upright"]
-Rate = Annotated[float, Meta(ge=0, le=1)]
 Pixels = Annotated[int, Meta(ge=8, le=2048)]
 
 
-class Training(Struct, frozen=True, forbid_unknown_fields=True):
+class Training(Augmentation, frozen=True):
     pretrained: str = ""
     """ImageNet weights for a torchvision trunk: a name on the Hugging Face Hub, or a file."""
     object_px: Annotated[float, Meta(ge=0)] = 14
     """The working resolution makes objects about this large. With 0, images stay as they are."""
     patch_px: Pixels = 128
     batch: Annotated[int, Meta(ge=1, le=4096)] = 16
-    object_share: Rate = 0.5
+    object_share: Share = 0.5
     """The share of patches that are placed on an object, when objects are very sparse."""
-
-    turns: Turns = "auto"
-    """Whether patches are turned to any angle, or only mirrored from left to right."""
-    scale_jitter: Annotated[float, Meta(ge=0, le=0.7)] = 0.15
-    colour_jitter: Rate = 0.1
-    blank_share: Rate = 0.1
-    """The share of patches that get an edge of no-data."""
-    shade_share: Rate = 0
-    """The share of patches on which a shadow is cast."""
-    rgb_share: Rate = 0
-    """The share of patches with green in place of the bands beyond RGB, so RGB can be counted."""
 
     apart_px: Annotated[float, Meta(ge=0, le=64)] | Literal["auto"] = "auto"
     """Two points of sparse queries that are closer than this are taken as one object."""
     gsp_windows_px: Annotated[tuple[Pixels, ...], Meta(min_length=1)] = (16, 32, 64)
     optimiser: Literal["muon", "adamw"] = "muon"
-    learning_rate: Rate = 3e-3
-    trunk_rate: Rate = 0.15
+    learning_rate: Share = 3e-3
+    trunk_rate: Share = 0.15
     """The share of the learning rate that pretrained layers get."""
-    weight_decay: Rate = 0.05
-    frozen_share: Rate = 0
+    weight_decay: Share = 0.05
+    frozen_share: Share = 0
     """The last part of the schedule, in which batch norms use their running means."""
     gradient_clip: Annotated[float, Meta(gt=0)] = 2
 

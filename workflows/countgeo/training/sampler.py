@@ -34,17 +34,8 @@ class Sampler:
         return [self._part((self._training.batch + part) // parts) for part in range(parts)]
 
     def _part(self, size: int) -> Callable[[], Batch]:
-        training = self._training
-        augment = Augmenter(
-            torch.Generator().manual_seed(int(self._rng.integers(2**63))),
-            *self._colours,
-            training.turns == "any",
-            training.scale_jitter,
-            training.colour_jitter,
-            training.blank_share,
-            training.shade_share,
-            training.rgb_share,
-        )
+        generator = torch.Generator().manual_seed(int(self._rng.integers(2**63)))
+        augment = Augmenter(generator, *self._colours, self._training)
         counts_only = self._pool.loaded[0].chunk.total is not None
         patch_px, picks = self._whole_regions(size) if counts_only else self._patches(size)
         side = patch_px if counts_only else augment.crop_px(patch_px)

@@ -57,12 +57,6 @@ def pretrained_weights(recipe: Recipe) -> Weights | None:
     return load_pretrained(source)
 
 
-def new_model(architecture: Architecture, imagery: Imagery, weights: Weights | None) -> Model:
-    return Model(
-        Card(architecture, imagery), Network(architecture, imagery.mean, imagery.spread, weights)
-    )
-
-
 def continued_model(earlier: Model, architecture: Architecture, imagery: Imagery) -> Model:
     """An earlier model's weights. Shared bands keep theirs, and new bands start at zero."""
     before = earlier.card.imagery

@@ -1,9 +1,13 @@
 """The training loop, on a schedule that ends when its time or its steps do."""
 
+import logging
 import math
+import pickle
 import time
 from collections.abc import Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,9 +17,13 @@ from countgeo.training.recipe import Training
 from countgeo.training.sampler import Sampler
 from countgeo_models.network.network import Network
 from countgeo_models.training.objective import build_optimisers
+from countgeo_pipeline.output.files import replacing
 
 _WARM_UP = 0.03
 _CURVE_POINTS = 50
+_SAVE_EVERY_S = 30
+
+log = logging.getLogger("countgeo")
 
 
 @dataclass
@@ -43,11 +51,9 @@ class Trainer:
         self._groups = [group for o in self._optimisers for group in o.param_groups]
         self._peak_rates = [group["lr"] for group in self._groups]
 
-    def run(
-        self, sampler: Sampler, seconds: float, steps: int | None
-    ) -> Generator[None, None, None]:
+    def run(self, sampler: Sampler, seconds: float, steps: int | None) -> Generator[None]:
         """Step through the rest of the schedule: in `seconds`, or until there have been `steps`."""
-        with ThreadedGradients(self.network.train(), self.training, sampler) as gradients:
+        with closing(ThreadedGradients(self.network.train(), self.training, sampler)) as gradients:
             yield from self._steps(gradients, seconds, steps)
 
     def _steps(
@@ -102,3 +108,37 @@ class Trainer:
         )
         for optimiser in self._optimisers:
             optimiser.step()
+
+
+@dataclass
+class Checkpoint:
+    """A trainer's state, saved beside the output so that the same command can resume the run."""
+
+    out: Path
+    identity: str
+    """Changes with the data and the settings. Another run's checkpoint is never resumed."""
+    _saved: float = field(default_factory=time.monotonic)
+
+    @property
+    def path(self) -> Path:
+        return self.out.with_name(f".{self.out.name}.checkpoint")
+
+    def resume(self, trainer: Trainer) -> None:
+        try:
+            state = torch.load(self.path, map_location="cpu", weights_only=True)
+        except (FileNotFoundError, EOFError, RuntimeError, pickle.UnpicklingError):
+            return
+        if state["identity"] == self.identity:
+            trainer.restore(state)
+            log.info("Resuming a stopped run from %.0f%%.", 100 * trainer.history.done)
+        else:
+            log.warning("A stopped run had other data or options, so training starts afresh.")
+
+    def save_if_due(self, trainer: Trainer) -> None:
+        if time.monotonic() - self._saved >= _SAVE_EVERY_S:
+            with replacing(self.path) as draft:
+                torch.save(trainer.state() | {"identity": self.identity}, draft)
+            self._saved = time.monotonic()
+
+    def remove(self) -> None:
+        self.path.unlink(missing_ok=True)

@@ -105,16 +105,14 @@ class Validator:
 
     def _uncalibrated(self, model: Model) -> Counter:
         lowest = min(self.threshold or 1, _LOWEST_THRESHOLD)
-        return self.counter(model, Calibration(lowest, apart_px=self.apart_px))
+        calibration = Calibration(lowest, apart_px=self.apart_px)
+        return Counter(model, self.scale, self.device, calibration=calibration)
 
     def _radius_px(self) -> float:
         """The radius in working pixels."""
         scene = self.samples[0].scene
         pixel_m = scene.resolution_m if self.radius.in_metres else None
         return self.radius.size / (pixel_m or 1) / self.scale.pixels_of(scene)[0]
-
-    def counter(self, model: Model, calibration: Calibration) -> Counter:
-        return Counter(model, self.scale, self.device, calibration=calibration)
 
 
 def _warn(predictions: list[SamplePrediction], gsp: bool) -> None:

@@ -59,22 +59,16 @@ class Level(nn.Module):
     Each level has as many queries in a window, so a deeper one has smaller windows.
     """
 
-    centres: Tensor
-    position: Tensor
-    memory_position: Tensor
-
     def __init__(self, size: PetSize, depth: int) -> None:
         super().__init__()
         self.stride_px = CELL_PX >> depth
         self.memory_window = (size.region[0] >> depth, size.region[1] >> depth)
-        for name, centres in (
-            ("position", centres_px(size.region, self.stride_px)),
-            ("memory_position", centres_px(self.memory_window, CELL_PX)),
-        ):
-            self.register_buffer(name, sine_embedding(centres, size.width), persistent=False)
+        centres = centres_px(size.region, self.stride_px)
+        under = centres_px(self.memory_window, CELL_PX)
+        self.position = nn.Buffer(sine_embedding(centres, size.width), persistent=False)
+        self.memory_position = nn.Buffer(sine_embedding(under, size.width), persistent=False)
         # Integers, so that casting the network to half precision does not round them.
-        whole_px = centres_px(size.region, self.stride_px).long()
-        self.register_buffer("centres", whole_px, persistent=False)
+        self.centres = nn.Buffer(centres.long(), persistent=False)
         predict = nn.Linear(size.width, 3)
         with torch.no_grad():
             predict.weight.mul_(0.1)

@@ -54,15 +54,13 @@ class FeedForward(nn.Module):
 
 
 class EncoderLayer(nn.Module):
-    position: Tensor
-
     def __init__(self, size: PetSize, window: Window) -> None:
         super().__init__()
         self.window = window
         self.attention = Attention(size)
         self.feed_forward = FeedForward(size)
         position = sine_embedding(centres_px(window, CELL_PX), size.width)
-        self.register_buffer("position", position, persistent=False)
+        self.position = nn.Buffer(position, persistent=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
         """(batch, rows, cols, width) -> the same shape."""

@@ -11,9 +11,8 @@ from countgeo_models.network.architecture import Window
 def as_windows(tokens: Tensor, window: Window) -> Tensor:
     """A view of (..., rows, cols, width) as (..., down, across, *window, width)."""
     rows, cols = window
-    return torch.unflatten(torch.unflatten(tokens, -2, (-1, cols)), -4, (-1, rows)).transpose(
-        -4, -3
-    )
+    cut = torch.unflatten(torch.unflatten(tokens, -2, (-1, cols)), -4, (-1, rows))
+    return cut.transpose(-4, -3)
 
 
 def as_sequences(windows: Tensor) -> Tensor:
