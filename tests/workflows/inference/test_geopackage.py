@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -210,7 +211,8 @@ def test_odd_geometry_keeps_its_row(job):
 @pytest.mark.parametrize("kind", ["usual", "extended", "empty", "no CRS", "odd fields"])
 def test_gdal_finds_no_fault(job, kind):
     if not shutil.which("ogrinfo") or subprocess.call([SYSTEM_PYTHON, "-c", "import osgeo_utils"]):
-        pytest.skip("needs Debian's gdal-bin and python3-gdal")
+        missing = "Debian's gdal-bin and python3-gdal are not installed."
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(missing)
     scenes, options = ["scenes"], {}
     if kind == "extended":
         countgeo.infer(scenes)
