@@ -1,10 +1,14 @@
 import geopandas as gpd
+import numpy as np
 import pytest
+from affine import Affine
 
 import countgeo
 from countgeo.errors import ModelError
 from countgeo.inputs.model_store import open_model
-from tests.support import noise, write_raster
+from countgeo_pipeline.statistics.metrics import matched_distances
+from tests.support import noise, read_layer, write_raster
+from tests.workflows.streets import streets
 
 
 @pytest.fixture(autouse=True)
@@ -19,6 +23,24 @@ def test_the_tree_model_counts_four_bands_and_rgb_with_intervals(tmp_path, caplo
     assert counts.coverage.tolist() == pytest.approx([1, 1])
     assert (counts.count_high > counts["count"]).all()
     assert "3.tif, are read as RGB" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("bands", "gsp_count", "mean_score", "mean_error_px"),
+    [(4, 38.072, 0.9930, 1.9674), (3, 38.814, 0.9863, 1.8539)],
+)
+def test_it_finds_drawn_trees_as_it_always_has(bands, gsp_count, mean_score, mean_error_px):
+    pixels, trees = streets()
+    scene = write_raster("a.tif", pixels[:bands], Affine(0.6, 0, 480_000, 0, -0.6, 5_400_000))
+    out = countgeo.infer(scene, model="trees", precision="fp32").out
+    counts, points = read_layer(out, "counts"), read_layer(out, "points")
+    errors_px = matched_distances(points[["col", "row"]].to_numpy(), trees, 5)
+    assert 2 * len(errors_px) / (len(points) + len(trees)) > 0.95  # The F-score.
+    assert counts["count"][0] == pytest.approx(len(trees), rel=0.05)
+
+    # These were recorded with version 0.1.0. They change with the weights or the preprocessing.
+    found = counts.gsp_count[0], points.score.mean(), np.mean(errors_px)
+    assert found == pytest.approx((gsp_count, mean_score, mean_error_px), rel=1e-3)
 
 
 def test_it_is_listed_and_never_chosen_unasked():
