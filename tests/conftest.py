@@ -45,4 +45,8 @@ def disc_model(tmp_path_factory):
         dots = dots[((dots > 0) & (dots < 256)).all(axis=1)]
         write_raster(folder / f"{seed}.tif", discs(256, 256, dots, seed=seed), elsewhere(seed))
         write_dots(folder / f"{seed}.geojson", dots, elsewhere(seed))
-    return countgeo.train(folder, folder, folder / "model.safetensors", steps=600, device="cpu").out
+    # Four queries are equally near a disc on the corner of a cell. Many small steps teach better
+    # than a few large ones that only one of them should report it.
+    (recipe := folder / "recipe.toml").write_text("training.batch = 4")
+    out = folder / "model.safetensors"
+    return countgeo.train(folder, folder, out, recipe=recipe, steps=1200, device="cpu").out
