@@ -1,5 +1,7 @@
 """Ground counts once, however it is divided among files."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import rasterio.warp
@@ -112,28 +114,35 @@ class TestObjectsOnTheLine:
 
     def test_between_two_crss(self, count, tmp_path, disc_model):
         pixels, crs = discs(HEIGHT, WIDTH, self.DOTS), "EPSG:32632"
-        strips = [shapely.box(a, 12, b, 188) for a, b in [(12, 107), (107, 155), (155, 248)]]
-        whole, _ = count(write_raster(tmp_path / "whole.tif", pixels), strips, disc_model)
+        strips = [shapely.box(a, 12, b, 188) for a, b in pairwise([12, 107, 131, 155, 248])]
         x, y = reproject(np.array([TRANSFORM @ (100, -20)]), CRS, crs)[0]
-        transform, east = Affine(0.5, 0, x, 0, -0.5, y), np.zeros((3, 260, 200), dtype=np.uint8)
-        rasterio.warp.reproject(
-            pixels[:, :, 131:],
-            east,
-            src_transform=TRANSFORM @ Affine.translation(131, 0),
-            src_crs=CRS,
-            dst_transform=transform,
-            dst_crs=crs,
-        )
-        scenes = [
-            cut(tmp_path / "a.tif", pixels, 0, 0, 150, None),
-            write_raster(tmp_path / "b.tif", east, transform, crs, nodata=0),
-        ]
+        transform = Affine(0.5, 0, x, 0, -0.5, y)
+
+        def warped(name, left):
+            east = np.zeros((3, 260, 200), dtype=np.uint8)
+            rasterio.warp.reproject(
+                pixels[:, :, left:],
+                east,
+                src_transform=TRANSFORM @ Affine.translation(left, 0),
+                src_crs=CRS,
+                dst_transform=transform,
+                dst_crs=crs,
+            )
+            return write_raster(tmp_path / name, east, transform, crs, nodata=0)
+
+        whole, _ = count(write_raster(tmp_path / "whole.tif", pixels), strips, disc_model)
+        whole_warped, _ = count(warped("warped.tif", 0), strips, disc_model)
+        scenes = [cut(tmp_path / "a.tif", pixels, 0, 0, 150, None), warped("b.tif", 131)]
         counts, points = count(scenes, strips, disc_model)
         assert counts.coverage.mean() == pytest.approx(1, abs=0.002)
         assert counts.gsp_count[0] == pytest.approx(whole.gsp_count[0], rel=1e-3)
-        # The seven discs on the line are each shared between the cells of two grids.
-        assert counts.gsp_count[1] == pytest.approx(whole.gsp_count[1], abs=0.7)
-        assert counts.gsp_count[2] == pytest.approx(whole.gsp_count[2], rel=0.05)  # Resampled.
+        assert counts.gsp_count[3] == pytest.approx(whole_warped.gsp_count[3], rel=1e-3)
+        assert counts.gsp_count[3] == pytest.approx(whole.gsp_count[3], rel=0.05)  # Resampled.
+        # Each grid counts its side of the seam as if there were no seam. A cell's count is split
+        # by area, so the two grids' shares of a disc on the seam add up to 1 only on average.
+        on_seam = counts.gsp_count[1:3].sum()
+        assert on_seam == pytest.approx(whole.gsp_count[1] + whole_warped.gsp_count[2], rel=0.02)
+        assert on_seam == pytest.approx(whole.gsp_count[1:3].sum(), abs=0.7)
         on_line = transform_xy(TRANSFORM, self.DOTS[self.DOTS[:, 0] == 131])
         near = np.linalg.norm(points[:, None] - on_line, axis=2) < 2
         assert near.sum(axis=0).tolist() == [1] * len(on_line)

@@ -1,5 +1,8 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+import rasterio
 import shapely
 import torch
 from torchvision.models import resnet18
@@ -7,8 +10,11 @@ from torchvision.models import resnet18
 import countgeo
 from countgeo.errors import InputError, ModelError
 from countgeo.inputs.model_store import open_model
+from countgeo.training.adapt import resolve_auto
 from countgeo.training.recipe import Training, load_recipe
 from countgeo_models.network.architecture import Architecture, PetSize, TrunkSize
+from countgeo_pipeline.imagery.scene import open_scene
+from countgeo_pipeline.labels.area import LabelledArea
 from tests.support import RESOLUTION_M, noise, write_fields, write_raster
 
 
@@ -128,11 +134,34 @@ def test_points_are_doubles_only_when_closer_than_the_labels_are(disc_model):
 
 def test_a_model_can_learn_to_do_without_its_fourth_band(labelled_folder, recipe, tmp_path):
     four, out = labelled_folder(bands=(0, 1, 2, 1)), tmp_path / "model"
-    countgeo.train(four, out=out, steps=2, recipe=recipe("training.rgb_share = 0.5"))
-    as_four, as_rgb = (
-        countgeo.evaluate(each, model=out) for each in (four, labelled_folder("rgb"))
-    )
-    assert np.isclose(as_rgb.gsp_count.mae, as_four.gsp_count.mae)
+    for path in four.glob("*.tif"):
+        with rasterio.open(path, "r+") as image:  # Far darker than green, which stands in for it.
+            image.write(image.read(4) // 4, 4)
+    settings = "heads = ['gsp']\ntraining = {rgb_share = 0.5, batch = 8, patch_px = 64}"
+    countgeo.train(four, out=out, steps=100, recipe=recipe(settings), device="cpu")
+    for images in (four, labelled_folder("rgb")):
+        assert countgeo.evaluate(images, model=out).count.percent_rmae < 12
+
+
+@pytest.mark.parametrize(
+    ("images", "objects", "asked", "turns"),
+    [
+        (50, 200, "auto", "upright"),
+        (49, 400, "auto", "any"),
+        (50, 199, "auto", "any"),
+        (50, 200, "any", "any"),
+        (1, 1, "upright", "upright"),
+    ],
+)
+def test_patches_stay_upright_with_many_objects_in_many_images(
+    tmp_path, images, objects, asked, turns
+):
+    scene = open_scene(str(write_raster(tmp_path / "a.tif", noise(8, 8))))
+    labelled = [
+        LabelledArea(replace(scene, name=f"{index}.tif"), scene.frame, np.ones((objects, 2)))
+        for index in range(images)
+    ]
+    assert resolve_auto(Training(turns=asked), labelled, 64).turns == turns
 
 
 def test_fine_tuning_keeps_the_patch_size_and_takes_a_threshold(labelled_folder, tmp_path):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import shapely
 from click.testing import CliRunner
+from shapely.affinity import translate
 
 import countgeo
 from countgeo.cli.main import cli
@@ -16,6 +17,7 @@ from countgeo_pipeline.labels.area import LabelledArea
 from countgeo_pipeline.labels.holdout import hold_out
 from tests.support import (
     discs,
+    elsewhere,
     noise,
     read_layer,
     read_run,
@@ -39,11 +41,35 @@ def trial(tmp_path, monkeypatch):
     return np.array([shapely.contains_xy(plot, dots).sum() for plot in PLOTS])
 
 
+def test_intervals_hold_nine_true_counts_in_ten(tmp_path, disc_model):
+    """Chance alone moves the share by about 0.025, with 225 plots to calibrate and 225 to test."""
+    plots = np.array([box.outline for box in Box(0, 0, 1335, 1335).split(89)])
+    plots = shapely.buffer(plots, -4, join_style="mitre")  # Apart, each is a validation sample.
+    scenes, true = [tmp_path / f"{name}.tif" for name in ("test", "val", "train")], []
+    for index, scene in enumerate(scenes):
+        dots = scatter(1335, 1335, seed=index)
+        write_raster(scene, discs(1335, 1335, dots, seed=index), elsewhere(index))
+        write_dots(scene.with_suffix(".geojson"), dots, elsewhere(index))
+        true.append(np.array([shapely.contains_xy(plot, dots).sum() for plot in plots]))
+    labelled = [*(translate(plot, 2048) for plot in plots), translate(plots[0], 4096)]
+    regions = write_fields(tmp_path / "regions.gpkg", labelled)
+    model = countgeo.train(
+        scenes[2], out=tmp_path / "model", val=scenes[1], regions=regions, init=disc_model, steps=1
+    ).out
+
+    options = {"model": model, "fields": write_fields(tmp_path / "plots.gpkg", plots)}
+    for points in (True, False):
+        out = countgeo.infer(scenes[0], tmp_path / f"{points}.gpkg", points=points, **options).out
+        counts = read_layer(out, "counts")
+        inside = ((counts.count_low <= true[0]) & (true[0] <= counts.count_high)).mean()
+        assert inside > 0.83
+        assert points or inside < 0.97  # Points are so often exact that any interval holds more.
+
+
 @pytest.mark.parametrize("points", [True, False])
-def test_intervals_hold_most_true_counts_and_say_something(trial, disc_model, points):
+def test_intervals_are_narrow_and_evaluate_scores_them(trial, disc_model, points):
     result = countgeo.infer("a.tif", model=disc_model, fields="plots.gpkg", points=points)
     counts = read_layer(result.out, "counts")
-    assert ((counts.count_low <= trial) & (trial <= counts.count_high)).mean() > 0.7
     assert (counts.count_high - counts.count_low).mean() < 0.6 * trial.mean()
     assert counts.flag.isna().all()
     assert (result.has_intervals, read_run(result.out)["interval"]) == (True, "90%")

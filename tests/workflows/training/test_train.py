@@ -1,4 +1,5 @@
 import json
+from copy import deepcopy
 
 import geopandas as gpd
 import numpy as np
@@ -11,6 +12,7 @@ import countgeo
 from countgeo.cli.main import cli
 from countgeo.inputs.model_store import open_model
 from countgeo.training import trainer as trainer_module
+from countgeo.training.sampler import Sampler
 from countgeo.training.trainer import Trainer
 from tests.support import (
     discs,
@@ -88,10 +90,12 @@ def test_the_schedule_follows_the_clock(labelled_folder, out, monkeypatch):
 
 
 def test_a_stopped_run_resumes(labelled_folder, out, monkeypatch):
-    images, steps, descend = labelled_folder(), [], Trainer._descend
+    images, steps, states, descend = labelled_folder(), [], [], Trainer._descend
 
     def stop_once_at_six(trainer):
         steps.append(trainer.history.steps)
+        optimisers = [optimiser["state"] for optimiser in trainer.state()["optimisers"]]
+        states.append(deepcopy([list(trainer.network.parameters()), optimisers]))
         if len(steps) == 7:
             raise KeyboardInterrupt
         descend(trainer)
@@ -103,6 +107,7 @@ def test_a_stopped_run_resumes(labelled_folder, out, monkeypatch):
     assert not out.exists()
     countgeo.train(images, out=out, steps=10)
     assert steps[7:] == [6, 7, 8, 9]
+    torch.testing.assert_close(states[7], states[6], rtol=0, atol=0)
     assert not list(out.parent.glob(".*"))
 
 
@@ -160,6 +165,26 @@ def test_ground_outside_the_regions_is_not_learned_as_empty(tmp_path, out, secon
     accuracy = countgeo.evaluate(scene, write_dots(tmp_path / "all.gpkg", dots), model=out)
     assert abs(accuracy.gsp_count.percent_bias) < 20
     assert accuracy.points.recall > 0.6
+
+
+def test_the_second_step_learns_from_objects_around_the_regions(
+    disc_model, tmp_path, out, monkeypatch
+):
+    dots, region = scatter(384, 384, share=0.7), shapely.box(120, 120, 264, 264)
+    scene = write_raster(tmp_path / "a.tif", discs(384, 384, dots))
+    some = write_dots(tmp_path / "some.gpkg", dots[shapely.contains_xy(region, dots)])
+    regions = write_fields(tmp_path / "regions.gpkg", [region])
+    labels_by_step, draw = [], Sampler.draw
+
+    def count_labels(sampler, parts):
+        labels_by_step.append(sum(len(each.chunk.dots) for each in sampler._pool.loaded))
+        return draw(sampler, parts)
+
+    monkeypatch.setattr(Sampler, "draw", count_labels)
+    countgeo.train(scene, some, out, regions=regions, init=disc_model, steps=5, second_step=True)
+    within_96_px = shapely.contains_xy(region.buffer(96, join_style="mitre"), dots).sum()
+    inferred = labels_by_step[-1] - labels_by_step[0]
+    assert inferred == pytest.approx(within_96_px - len(gpd.read_file(some)), rel=0.1)
 
 
 def test_labels_on_no_data_do_not_skew_the_calibration(disc_model, tmp_path, out):
