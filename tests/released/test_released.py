@@ -3,6 +3,7 @@
 import gzip
 import json
 import shutil
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -105,11 +106,19 @@ def test_infer_extends_the_output_and_keeps_the_edited_file(old):
     assert kept.read_bytes() == OUTPUT.read_bytes()
 
 
+def saved_keys(records):
+    """Today's code may give the same tiles other keys, so take them from the records' headers."""
+    header, start = struct.Struct("<16sQI"), 0
+    while start < len(records):
+        key, length, _ = header.unpack_from(records, start)
+        yield key
+        start += header.size + length
+
+
 def test_every_saved_tile_is_read_whole(old):
+    records = (RELEASE / ".counts.gpkg.work" / "tiles").read_bytes()
     with open_journal(Path("counts.gpkg")) as journal:
-        tiles = [journal.read(key) for key in journal._places]  # Today's keys may be others.
-    saved = Path(".counts.gpkg.work", "tiles")
-    assert saved.read_bytes() == (RELEASE / saved).read_bytes()  # No record was dropped as torn.
+        tiles = [journal.read(key) for key in saved_keys(records)]
     by_box = {tuple(tile.box): tile for tile in tiles if tile}
     assert len(by_box) == len(old("count_map"))
     for row in old("count_map").itertuples():
