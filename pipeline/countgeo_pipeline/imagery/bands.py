@@ -1,22 +1,19 @@
 """Which bands of a raster hold data, in what order, and on what scale."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice, product
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
-import numpy as np
 from rasterio import DatasetReader
 from rasterio.enums import ColorInterp, MaskFlags
-from rasterio.windows import Window
 
-from countgeo_pipeline.arrays import Pixels
 from countgeo_pipeline.errors import InputError
+from countgeo_pipeline.imagery.band_roles import BandRoles, describes_light, find_roles
+from countgeo_pipeline.imagery.sampling import BandStatistics
 
 FULL_SCALE = 255
 """Values of a known range are brought to 0..255, so that 8-bit pixels need no conversion."""
 _RGB = ("red", "green", "blue")
-_SCAN_SIDE = 1024
 
 
 @dataclass(frozen=True)
@@ -24,6 +21,7 @@ class Bands:
     indexes: tuple[int, ...]
     """The data bands, from 1: red, green and blue first where the file says which they are."""
     alpha: int | None
+    """The band in which 0 marks no-data, if there is one."""
     alpha_is_assumed: bool
     """True in a PNG, whose fourth band is taken as alpha whatever it holds."""
     has_mask: bool
@@ -35,6 +33,23 @@ class Bands:
     """The values of black and of full brightness, where they are known."""
     range_is_stated: bool
     """False where the range is only that of the data type, which a sensor may not fill."""
+
+    # The repr is the key of saved tiles. The fields below follow from the file and the options.
+    more_masks: tuple[int, ...] = field(default=(), repr=False)
+    """Any further bands that mark no-data, as `alpha` does."""
+    are_chosen: bool = field(default=False, repr=False)
+    range_is_chosen: bool = field(default=False, repr=False)
+    """Whether the user gave the bands, and the range. What the user gives is not questioned."""
+    described_as_light: tuple[int, ...] = field(default=(), repr=False)
+    """The bands whose descriptions name a part of the spectrum, such as NIR."""
+    notes: tuple[str, ...] = field(default=(), repr=False)
+    """Why bands were left out, for a warning. An example is "band 4 is blank"."""
+    statistics: BandStatistics | None = field(default=None, repr=False, compare=False)
+    """The statistics of the data bands' stored values in one window, if they were sampled."""
+
+    @property
+    def masks(self) -> tuple[int, ...]:
+        return (self.alpha, *self.more_masks) if self.alpha else ()
 
     @property
     def count(self) -> int:
@@ -48,8 +63,8 @@ def describe_bands(
     if chosen and not set(chosen) <= set(dataset.indexes):
         listed = ",".join(map(str, chosen))
         raise InputError(f"has {dataset.count} bands, so --bands {listed} cannot be read.")
-    alpha = _find_alpha(dataset, chosen or ())
-    indexes = tuple(chosen or _colours_first(dataset, [i for i in dataset.indexes if i != alpha]))
+    roles = find_roles(dataset, chosen or ())
+    indexes = tuple(chosen or _image_bands(dataset, roles))
     if not indexes:
         raise InputError("has no image bands. If it is a container, export one layer as a GeoTIFF.")
     first = indexes[0] - 1
@@ -65,9 +80,12 @@ def describe_bands(
     palette = dataset.colorinterp[first] == ColorInterp.palette
     stated = (0, FULL_SCALE) if palette else value_range or _stated_range(dataset, first)
     assumed = (0, 65535) if dataset.dtypes[first] == "uint16" else None
+    order = [sorted(indexes).index(index) for index in indexes]
+    sampled = None if chosen else roles.statistics
+    unused = [i for i in roles.unused if i not in indexes and (i in roles.masks or not chosen)]
     return Bands(
         indexes=indexes,
-        alpha=alpha,
+        alpha=roles.masks[0] if roles.masks else None,
         alpha_is_assumed=dataset.driver == "PNG",
         has_mask=has_mask,
         nodata=None if has_mask and MaskFlags.nodata in flags else dataset.nodatavals[first],
@@ -75,84 +93,29 @@ def describe_bands(
         dtype=dataset.dtypes[first],
         value_range=(stated[0], stated[1]) if stated else assumed,  # A list would not hash.
         range_is_stated=stated is not None,
+        more_masks=tuple(roles.masks[1:]),
+        are_chosen=bool(chosen),
+        range_is_chosen=bool(value_range),
+        described_as_light=tuple(i for i in indexes if describes_light(dataset, i)),
+        notes=tuple(f"band {i} {roles.unused[i]}" for i in unused),
+        statistics=sampled and BandStatistics(*(values[order] for values in sampled)),
     )
 
 
-def sample_windows(width: int, height: int, side: int = 64) -> Iterator[Window]:
-    """Yield small windows on ever finer grids, so that even the first few are well spread."""
-    for parts in (1, 2, 4, 8):
-        for down, across in product(range(parts), repeat=2):
-            col = max(int((across + 0.5) * width / parts) - side // 2, 0)
-            row = max(int((down + 0.5) * height / parts) - side // 2, 0)
-            yield Window(col, row, min(side, width - col), min(side, height - row))
-
-
-def find_data(
-    width: int, height: int, striped: bool, look: Callable[[Window], Pixels], wanted: int
-) -> list[Pixels]:
-    """Return the first few results of `look`, over sample windows, that are not all zero.
-
-    The data of a tile at a survey's edge can miss every sample. Then the whole raster is scanned.
-    """
-    across = width if striped else _SCAN_SIDE
-    down = max(_SCAN_SIDE**2 // across, 1)
-    scan = (
-        Window(col, row, min(across, width - col), min(down, height - row))
-        for row in range(0, height, down)
-        for col in range(0, width, across)
-    )
-    found = list(islice(filter(np.any, map(look, sample_windows(width, height))), wanted))
-    return found or list(islice(filter(np.any, map(look, scan)), 2))
-
-
-def _find_alpha(dataset: DatasetReader, chosen: Sequence[int]) -> int | None:
-    tagged = [i for i in dataset.indexes if dataset.colorinterp[i - 1] == ColorInterp.alpha]
-    if not tagged and dataset.count > 3 and dataset.count not in chosen:
-        return dataset.count if _is_untagged_alpha(dataset, dataset.count) else None
-    return next((i for i in tagged if i not in chosen and _is_alpha(dataset, i)), None)
-
-
-def _is_alpha(dataset: DatasetReader, index: int) -> bool:
-    """Tell transparency from near-infrared, which GDAL tags as alpha in any 4-band byte TIFF.
-
-    Where true alpha is not clear it is nearly all opaque. A measured band takes many values.
-    """
-    if dataset.driver == "PNG":
-        return True
-    values = _above_zero(dataset, index, windows=5)
-    if not values.size:
-        return True
-    opaque = values.max()
-    return bool(np.log2(float(opaque) + 1).is_integer() and np.mean(values == opaque) > 0.5)
-
-
-def _is_untagged_alpha(dataset: DatasetReader, index: int) -> bool:
-    """Many programs drop the tag. With nothing else to go by, the band must be opaque or clear."""
-    if "complex" in dataset.dtypes[index - 1]:
-        return False
-    for windows in (1, 12):  # One is enough to tell most measured bands.
-        values = np.unique(_above_zero(dataset, index, windows))
-        if len(values) != 1 or values[0] not in {2**bits - 1 for bits in range(8, 17)}:
-            return False
-    return True
-
-
-def _above_zero(dataset: DatasetReader, index: int, windows: int) -> Pixels:
-    """A sample of a band's values."""
-
-    def look(window: Window) -> Pixels:
-        values: Pixels = dataset.read(index, window=window)
-        # In a white collar, near-infrared looks opaque too.
-        is_collar = not values.any() or (
-            index > 1
-            and values.min() == values.max()
-            and (dataset.read(1, window=window) == values).all()
+def _image_bands(dataset: DatasetReader, roles: BandRoles) -> list[int]:
+    """Return the bands that hold imagery, with red, green and blue first."""
+    kept = [
+        i for i in dataset.indexes if i in roles.empty or i not in (*roles.masks, *roles.unused)
+    ]
+    kept = _colours_first(dataset, kept)
+    missing = [i for i in kept[:3] if i in roles.empty]
+    is_grey = len(missing) == 2 and all("copy" in roles.unused[i] for i in missing)
+    if missing and not is_grey:
+        raise InputError(
+            f"has {dataset.count} bands, and band {missing[0]} {roles.unused[missing[0]]}, so it "
+            "is not clear which are red, green and blue. Give the bands to read with --bands."
         )
-        return values[:0, 0] if is_collar else values[values > 0]
-
-    striped = dataset.block_shapes[0][1] == dataset.width
-    found = find_data(dataset.width, dataset.height, striped, look, windows)
-    return np.concatenate(found) if found else np.empty(0, np.uint8)
+    return kept[:3] + [i for i in kept[3:] if i not in roles.empty]
 
 
 def _colours_first(dataset: DatasetReader, indexes: list[int]) -> list[int]:

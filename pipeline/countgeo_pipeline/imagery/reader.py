@@ -1,6 +1,7 @@
 """Reading a scene's own pixels: band order, no-data and value scaling in one place."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
 
 import numpy as np
 from rasterio import DatasetReader
@@ -8,15 +9,15 @@ from rasterio.windows import Window
 
 from countgeo_pipeline.arrays import Floats, Mask, Pixels
 from countgeo_pipeline.geometry.box import Box
-from countgeo_pipeline.imagery.bands import FULL_SCALE, Bands, find_data, sample_windows
+from countgeo_pipeline.imagery.bands import FULL_SCALE, Bands
+from countgeo_pipeline.imagery.collar import Collar, Read, fill_values, with_margin
 from countgeo_pipeline.imagery.handles import CACHE_BYTES, open_raster
 from countgeo_pipeline.imagery.row_cache import row_caches
+from countgeo_pipeline.imagery.sampling import BandStatistics, find_data, sample_windows
 from countgeo_pipeline.imagery.scene import Scene
 
 PLAUSIBLE = (-FULL_SCALE, 4 * FULL_SCALE)
 """Scaled values outside this range are taken as an unmarked fill value, such as -9999."""
-_GAP_PX = 8
-"""A square of pure black this wide was never imaged. Anything smaller may be shadow."""
 _MAX_SAMPLE_PX = 2**14
 
 
@@ -25,10 +26,7 @@ def read_window(scene: Scene, box: Box, tile_rows: int = 0) -> tuple[Pixels, Mas
 
     `tile_rows` is the height of the tile that the box is part of, where it is only a part.
     """
-    # Threads work in two rows of tiles at once, and not always in order.
-    rows_needed = scene.height if scene.from_top else max(box.shape[0], tile_rows)
-    fits_cache = 2 * rows_needed * scene.row_bytes <= CACHE_BYTES
-    pixels, valid = _without_gaps(scene, box, _stored if fits_cache else _from_row_cache)
+    pixels, valid = _without_collar(scene, box, partial(_read_unscaled, scene, tile_rows))
     pixels = _scaled(pixels, valid, scene.bands)
     if pixels.dtype != np.uint8 and scene.bands.value_range:
         valid &= (pixels.min(axis=0) >= PLAUSIBLE[0]) & (pixels.max(axis=0) <= PLAUSIBLE[1])
@@ -54,41 +52,45 @@ def valid_share(scene: Scene) -> float:
     return float(np.mean([_sample(scene, window)[1].mean() for window in windows]))
 
 
+def sample_statistics(scene: Scene, windows: int = 21) -> Iterator[BandStatistics]:
+    """Summarise the scaled bands in each of a few windows that hold enough data."""
+
+    def look(window: Window) -> Pixels:
+        pixels, valid = _sample(scene, window)
+        return np.array(BandStatistics.of(_scaled(pixels, valid, scene.bands), valid) or ())
+
+    found = find_data(scene.width, scene.height, scene.striped, look, windows)
+    return (BandStatistics(*values) for values in found)
+
+
 def _sample(scene: Scene, w: Window) -> tuple[Pixels, Mask]:
     box = Box(w.col_off, w.row_off, w.col_off + w.width, w.row_off + w.height)
-    return _without_gaps(scene, box, _stored)
+    return _without_collar(scene, box, partial(_stored, scene))
 
 
-def _without_gaps(
-    scene: Scene, box: Box, read: Callable[[Scene, Box], tuple[Pixels, Mask]]
-) -> tuple[Pixels, Mask]:
-    """On a map that marks no no-data, black areas are a collar, or gaps between a VRT's sources."""
-    pixels, valid = read(scene, box)
-    bands = scene.bands
-    if not scene.crs or bands.alpha or bands.has_mask or bands.nodata is not None:
-        return pixels, valid
-    if pixels[0].all() or not (black := np.asarray(~pixels.any(axis=0))).any():
-        return pixels, valid
-    around = box
-    if black[[0, -1]].any() or black[:, [0, -1]].any():  # A square may reach beyond the box.
-        around = box.grown(_GAP_PX - 1) & Box(0, 0, scene.width, scene.height)
-        black = np.asarray(~read(scene, around)[0].any(axis=0))
-    return pixels, valid & ~_in_squares(black)[box.within(around)]
+def _without_collar(scene: Scene, box: Box, read: Read) -> tuple[Pixels, Mask]:
+    if not (collars := _collars(scene)):
+        return read(box)
+    around = with_margin(scene, box)
+    pixels, valid = read(around)
+    for in_collar in [collar.find(around, pixels, valid) for collar in collars]:
+        if in_collar is not None:
+            valid &= ~in_collar
+    rows, cols = box.within(around)
+    return pixels[:, rows, cols], valid[rows, cols]
 
 
-def _in_squares(black: Mask) -> Mask:
-    """The pixels that lie in some square of `_GAP_PX` that is black throughout."""
-    if min(black.shape) < _GAP_PX:
-        return np.zeros_like(black)
-    steps = [2**power for power in range(_GAP_PX.bit_length() - 1)]  # Each doubles the reach.
-    for step in steps:
-        black = black[step:] & black[:-step]
-        black = black[:, step:] & black[:, :-step]
-    black = np.pad(black, _GAP_PX - 1)
-    for step in steps:
-        black = black[step:] | black[:-step]
-        black = black[:, step:] | black[:, :-step]
-    return black
+@lru_cache(maxsize=16)
+def _collars(scene: Scene) -> list[Collar]:
+    read = partial(_read_unscaled, scene, 0)
+    return [Collar(scene, fill, read) for fill in fill_values(scene)]
+
+
+def _read_unscaled(scene: Scene, tile_rows: int, box: Box) -> tuple[Pixels, Mask]:
+    # Threads work in two rows of tiles at once, and not always in order.
+    rows_needed = scene.height if scene.from_top else max(box.shape[0], tile_rows)
+    fits_cache = 2 * rows_needed * scene.row_bytes <= CACHE_BYTES
+    return _stored(scene, box) if fits_cache else _from_row_cache(scene, box)
 
 
 def _stored(scene: Scene, box: Box) -> tuple[Pixels, Mask]:
@@ -98,8 +100,8 @@ def _stored(scene: Scene, box: Box) -> tuple[Pixels, Mask]:
     valid = np.ones(box.shape, dtype=bool)
     with open_raster(scene.source, scene.name, scene.version) as dataset:
         pixels = _read_bands(dataset, bands.indexes, window)
-        if bands.alpha:
-            valid &= dataset.read(bands.alpha, window=window) > 0
+        for mask in bands.masks:
+            valid &= dataset.read(mask, window=window) > 0
         if bands.has_mask:
             valid &= dataset.read_masks(bands.indexes[0], window=window) > 0
         colours = _palette(dataset, bands) if bands.palette else None

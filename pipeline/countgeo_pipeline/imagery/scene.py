@@ -86,6 +86,11 @@ class Scene:
         return self.row_bytes > 0
 
     @property
+    def is_map(self) -> bool:
+        """Whether it has map coordinates, even in an unknown CRS. A photograph has none."""
+        return bool(self.transform != _AS_IN_QGIS)
+
+    @property
     def resolution_m(self) -> float | None:
         return math.sqrt(math.prod(self.pixel_m)) if self.pixel_m else None
 

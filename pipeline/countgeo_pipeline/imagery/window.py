@@ -47,10 +47,10 @@ def read_mosaic(scenes: Sequence[Scene], grid: Grid, box: Box) -> MosaicWindow:
 
 
 def _may_cover(scene: Scene, grid: Grid, box: Box, values: Pixels) -> Mask:
-    """Which of a scene's pixels may hide those of an earlier one.
+    """Return which of a scene's pixels may replace those of an earlier scene.
 
-    Not pure black or white ones, since a collar is often not marked as no-data. Nor those that it
-    only grazes: they would be lost between two scenes whose pixels are out of step.
+    Pure black or white ones may not: they show nothing, and could be an unmarked hole. Nor may
+    working pixels that lie mostly outside the scene, since the earlier one may show them whole.
     """
     mostly_inside = Box(*map(round, grid.footprint(scene).bounds)) & box
     may_cover = np.zeros(box.shape, dtype=bool)

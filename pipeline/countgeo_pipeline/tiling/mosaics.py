@@ -3,12 +3,15 @@
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Literal
 
 import numpy as np
 import shapely
+from shapely.affinity import scale
 
 from countgeo_pipeline.arrays import Ints
 from countgeo_pipeline.errors import InputError
@@ -16,6 +19,9 @@ from countgeo_pipeline.geometry.crs import crs_around
 from countgeo_pipeline.imagery.scene import Scene
 
 Overlap = Literal["once", "separate"]
+_MOST = 0.5 + 1e-6
+_MIDDLE = 0.1
+"""The side of a scene's middle, as a fraction of its own side."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +107,16 @@ class Grouping:
 
 
 def _refuse_repeat_flights(mosaic: Mosaic) -> None:
+    if overlap := next(chain(_overlapping_pairs(mosaic), _covered_scenes(mosaic)), None):
+        raise InputError(
+            f"{overlap}, so they may be repeat flights. Pass --overlap once to count that area "
+            "once, --overlap separate to count each scene alone, or --group-by to make a mosaic of "
+            "each flight."
+        )
+
+
+def _overlapping_pairs(mosaic: Mosaic) -> Iterator[str]:
+    """Describe each pair of scenes that mostly overlap, or that overlap and differ in date."""
     shapes = mosaic.footprints.geometries
     for index, first in enumerate(mosaic.scenes):
         others: Ints = mosaic.footprints.query(shapes[index], predicate="intersects")
@@ -109,14 +125,32 @@ def _refuse_repeat_flights(mosaic: Mosaic) -> None:
         shares = shared / np.minimum(shapes[index].area, shapely.area(shapes[others]))
         for other, share in zip(others, shares, strict=True):
             second = mosaic.scenes[other]
-            if share > 0.5 + 1e-6:
-                reason = f"share {share:.0%} of the smaller one's ground"
+            pair = f"{first.name} and {second.name}"
+            if share > _MOST:
+                yield f"{pair} share {share:.0%} of the smaller one's area"
             elif share > 1e-3 and first.date and second.date and first.date != second.date:
-                reason = f"overlap, and are dated {first.date} and {second.date}"
-            else:
-                continue
-            raise InputError(
-                f"{first.name} and {second.name} {reason}, so they may be repeat flights. Pass "
-                "--overlap once to count that ground once, --overlap separate to count each scene "
-                "alone, or --group-by to make a mosaic of each flight."
-            )
+                yield f"{pair} overlap, and are dated {first.date} and {second.date}"
+
+
+def _covered_scenes(mosaic: Mosaic) -> Iterator[str]:
+    """Describe each scene that the others together mostly cover, including its middle.
+
+    The tiles of one flight overlap only at their borders, however much of a tile those add up to.
+    The tiles of another flight lie across its middle, wherever their own edges fall.
+    """
+    shapes = mosaic.footprints.geometries
+
+    def covered(area: shapely.Geometry, index: int) -> tuple[float, Ints]:
+        others = mosaic.footprints.query(area, predicate="intersects")
+        others = np.sort(others[others != index])
+        parts = shapely.intersection(area, shapes[others])
+        return shapely.union_all(parts).area / area.area, others[shapely.area(parts) > 0]
+
+    for index, (scene, shape) in enumerate(zip(mosaic.scenes, shapes, strict=True)):
+        if shape.area and covered(scale(shape, _MIDDLE, _MIDDLE), index)[0] > 0.8:
+            share, others = covered(shape, index)
+            if share > _MOST:
+                yield (
+                    f"{mosaic.scenes[others[0]].name} and {len(others) - 1} other scenes cover "
+                    f"{share:.0%} of {scene.name}"
+                )

@@ -1,5 +1,7 @@
 """A survey: the scenes and fields of one run, checked against each other."""
 
+import logging
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -18,6 +20,8 @@ from countgeo_pipeline.tiling.mosaics import Grouping, Mosaic
 _Source = TypeVar("_Source")
 _OPENERS = 4
 """GDAL frees the GIL for half the time of opening a local file, and nearly all of a remote one."""
+
+log = logging.getLogger("countgeo")
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,7 @@ class Survey:
 
 
 def open_each(
-    sources: Iterable[_Source], opener: Callable[[_Source], Scene]
+    sources: Sequence[_Source], opener: Callable[[_Source], Scene]
 ) -> tuple[list[Scene], list[SceneError]]:
     """Open sources in parallel. Return the scenes, and an error for each source that failed."""
 
@@ -89,7 +93,24 @@ def open_each(
     with ThreadPoolExecutor(_OPENERS) as pool:
         outcomes = list(pool.map(attempt, sources))
     scenes = [outcome for outcome in outcomes if isinstance(outcome, Scene)]
+    warn_of_unused_bands(scenes, [source for source in sources if isinstance(source, Scene)])
     return scenes, [outcome for outcome in outcomes if isinstance(outcome, SceneError)]
+
+
+def warn_of_unused_bands(scenes: Iterable[Scene], already_warned: Iterable[Scene] = ()) -> None:
+    """Log one warning for each reason that a band is not read as imagery."""
+    known = {(scene.name, note) for scene in already_warned for note in scene.bands.notes}
+    names = defaultdict(list)
+    for scene in scenes:
+        for note in scene.bands.notes:
+            if (scene.name, note) not in known:
+                names[note].append(scene.name)
+    for note, (first, *others) in names.items():
+        log.warning(
+            "In %s, %s. That band is not read as imagery unless --bands names it.",
+            f"{first} and {len(others):,} other scenes" if others else first,
+            note,
+        )
 
 
 def no_usable_scene(failures: list[SceneError]) -> InputError:

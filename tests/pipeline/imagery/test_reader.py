@@ -212,17 +212,6 @@ class TestNoData:
         write_raster(tif, pixels, nodata=fill if marked else None)
         assert_reads(tif, PIXELS, VALID, value_range=(0, 1))
 
-    def test_unmarked_black_areas_on_a_map_in_any_window(self, tif):
-        pixels, valid = PIXELS.copy(), np.ones_like(VALID)
-        valid[11:19, 20:28] = valid[50:, 61:] = False
-        pixels[:, ~valid] = pixels[:, 30:37, :40] = pixels[:, 0, 0] = 0  # The rest is shadow.
-        assert_reads(write_raster(tif, pixels), pixels, valid)
-        scene, whole = open_scene(str(tif)), Box(0, 0, 90, 70)
-        for box in whole.split(13):
-            assert np.array_equal(read_window(scene, box)[1], valid[box.within(whole)])
-        assert_reads(write_raster(tif, pixels, nodata=255), pixels)
-        assert_reads(write_raster(tif, pixels, None, None), pixels)
-
     def test_a_transparent_colour(self, tif):
         pixels = np.where(VALID, PIXELS, np.uint8([255, 0, 255])[:, None, None])
         pixels[:, :5, :5] = 255

@@ -7,7 +7,7 @@ from countgeo_pipeline.geometry.crs import reproject
 from countgeo_pipeline.imagery import resample
 from countgeo_pipeline.imagery.grid import Grid, Scale
 from countgeo_pipeline.imagery.scene import open_scene
-from countgeo_pipeline.imagery.window import read_mosaic
+from countgeo_pipeline.imagery.window import NO_SCENE, read_mosaic
 from tests.support import CRS, TRANSFORM, noise, write_raster
 
 SCALE = Scale(0.5, in_metres=True)
@@ -135,4 +135,4 @@ def test_a_white_collar_hides_nothing(tmp_path, dtype, gain, fineness):
     ]
     grid = Grid.of(scenes[0], SCALE)
     owner = read_mosaic(scenes, grid, grid.extent(scenes[1])).owner
-    assert owner[0].tolist() == [1] * 10 + [0] * 10 + [1] * 10
+    assert owner[0].tolist() == [1] * 10 + [0] * 10 + [NO_SCENE] * 10

@@ -31,7 +31,8 @@ def decode(top, bottom):
 def test_only_an_image_that_decodes_from_its_top_is_kept_to_that_order(
     tmp_path, monkeypatch, driver, expected
 ):
-    scene = open_scene(str(write_raster(tmp_path / "a", PIXELS, driver=driver)))
+    # It is not a map, so no margin is read to look for a collar.
+    scene = open_scene(str(write_raster(tmp_path / "a", PIXELS, None, None, driver)))
     stored, tops = reader._stored, []
     monkeypatch.setattr(reader, "_stored", lambda s, box: tops.append(box.top) or stored(s, box))
     monkeypatch.setattr(reader, "CACHE_BYTES", 1)

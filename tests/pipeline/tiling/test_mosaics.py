@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from affine import Affine
 
@@ -34,6 +35,56 @@ def test_mostly_the_same_ground_may_be_two_flights(scene):
         groups(scenes)
     assert groups(scenes, "once") == {"": ["a", "b"]}
     assert groups(scenes, "separate") == {"a": ["a"], "b": ["b"]}
+
+
+@pytest.fixture
+def flight(scene):
+    """Makes square tiles, from an origin in pixels."""
+
+    def tiles(prefix, origin=(0, 0), side=100, step=100, shape=(3, 3)):
+        template = scene(prefix, width=side, height=side)
+        return [
+            replace(
+                template,
+                name=f"{prefix}{row}-{col}",
+                transform=TRANSFORM @ Affine.translation(*np.multiply((col, row), step) + origin),
+            )
+            for row, col in np.ndindex(shape)
+        ]
+
+    return tiles
+
+
+@pytest.mark.parametrize("folder", ["", "july/"])
+@pytest.mark.parametrize("step", [100, 85])
+@pytest.mark.parametrize(
+    "second",
+    [
+        {"origin": (32, 32), "shape": (2, 2)},
+        {"origin": (50, 50)},
+        {"origin": (50, 0)},
+        {"origin": (40, 45), "side": 110},
+        {"origin": (205, 45)},
+        {"origin": (50, -35), "shape": (1, 3)},
+    ],
+    ids=str,
+)
+def test_two_flights_that_are_tiled_differently(flight, folder, step, second):
+    scenes = flight("a", step=step) + flight(f"{folder}b", step=second.get("side", step), **second)
+    with pytest.raises(InputError, match=r"may be repeat flights.*--group-by"):
+        groups(scenes)
+    assert len(groups(scenes, "once")) == 1
+    assert len(groups(scenes, group_by="[ab]")) == 2
+
+
+@pytest.mark.parametrize("step", [100, 95, 90, 75, 60])
+def test_tiles_with_overlapping_borders_are_one_flight(flight, step):
+    assert len(groups(flight("a", step=step, shape=(5, 5)))) == 1
+
+
+def test_a_last_column_that_is_moved_back_to_fit_is_the_same_flight(flight):
+    last = flight("b", origin=(200, 0), step=75, shape=(3, 1))
+    assert len(groups(flight("a", step=75) + last)) == 1
 
 
 def test_dates_matter_only_where_scenes_overlap(scene):

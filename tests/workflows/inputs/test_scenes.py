@@ -67,6 +67,8 @@ class TestValues:
             (DEEP * 16, None, (0, 4095)),
             (DEEP * 128, None, (0, 32767)),
             (DEEP * 160, None, (0, 65535)),
+            (DEEP * 190, None, (0, 48450)),
+            (DEEP * 220, None, (0, 56100)),
             (DEEP * 8, None, (0, 2047)),
             (DEEP, None, (0, 255)),
             (DEEP * 16, (0, 255), (0, 4095)),
@@ -79,6 +81,17 @@ class TestValues:
         with pytest.raises(InputError, match=r"a\.tif .* Pass --value-range"):
             open_for(path, value_range=wrong)
         assert open_for(path, value_range=right)[0].bands.value_range == right
+
+    def test_a_range_in_the_metadata_that_the_data_does_not_fill(self, tmp_path):
+        path = write_raster(tmp_path / "a.tif", DEEP * 6, nbits=12)
+        with pytest.raises(InputError, match=r"only part of its range.*With 0 15\d\d"):
+            open_for(path)
+        assert open_for(path, value_range=(0, 4095))
+
+    def test_a_darker_scene_in_a_range_that_is_known_to_be_right(self, tmp_path):
+        assert open_for(write_raster(tmp_path / "a.tif", DEEP * 4 // 5 * 257))
+        trained_on_16_bits = msgspec.structs.replace(IMAGERY, bright=250.3)
+        assert open_for(write_raster(tmp_path / "b.tif", DEEP * 200), trained_on_16_bits)
 
     def test_half_the_range_suits_only_a_model_that_learned_it(self, tmp_path):
         path = write_raster(tmp_path / "a.tif", DEEP * 128)

@@ -1,11 +1,15 @@
 """Checks that a scene's bands, values and resolution suit a model."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from countgeo.errors import InputError
+from countgeo.inputs.band_check import find_misfits
 from countgeo_models.card import Imagery
+from countgeo_pipeline.arrays import Floats
 from countgeo_pipeline.errors import SceneError
 from countgeo_pipeline.imagery.bands import FULL_SCALE
 from countgeo_pipeline.imagery.grid import Scale
@@ -14,7 +18,9 @@ from countgeo_pipeline.imagery.scene import Scene
 
 MAX_ENLARGEMENT = 3
 MAX_REDUCTION = 200
-_MIN_ASSUMED_RATIO = 0.7
+_MIN_RATIO = 0.9
+"""At this fraction of its training brightness, the bundled model counts 3% low."""
+_MIN_RATIO_IN_SAME_RANGE = 0.7
 _DIM_MODEL = 64
 """A model whose images were no brighter than this learned from a part of their range."""
 _GIVE_RANGE = "Pass --value-range with its values of black and white, such as 0 4095 for 12 bits."
@@ -39,20 +45,26 @@ def prepare_scene(scene: Scene, imagery: Imagery, scale: Scale) -> Scene:
     check_resolution(scene, scale)
     if imagery.takes_grey:
         scene = grey_as_colour(scene)
-    if imagery.takes_rgb and scene.bands.count == 3:
-        indexes = scene.bands.indexes + scene.bands.indexes[1:2] * (imagery.bands - 3)
-        scene = replace(scene, bands=replace(scene.bands, indexes=indexes))
     if not imagery.scaled and not scene.bands.range_is_stated:  # It learned values as stored.
-        scene = replace(scene, bands=replace(scene.bands, value_range=None))
+        scene = _with_bands(scene, value_range=None)
+    if imagery.scaled and scene.bands.value_range is None:
+        dtype = scene.bands.dtype
+        raise SceneError(scene.name, f"holds {dtype} values of unknown range. {_GIVE_RANGE}")
+    if scene.bands.count == imagery.bands:
+        scene = _without_misfits(scene, imagery)
+    if imagery.takes_rgb and scene.bands.count == 3:
+        rgb = scene.bands.indexes
+        scene = _with_bands(scene, indexes=rgb + rgb[1:2] * (imagery.bands - 3))
+    if scene.bands.count > imagery.bands and not sample_values(scene, windows=1).size:
+        # A tile with no imagery cannot show that its extra bands are blank, and counts nothing.
+        scene = _with_bands(scene, indexes=scene.bands.indexes[: imagery.bands])
     _check_bands(scene, imagery)
     _check_values(scene, imagery)
     return scene
 
 
 def grey_as_colour(scene: Scene) -> Scene:
-    if scene.bands.count != 1:
-        return scene
-    return replace(scene, bands=replace(scene.bands, indexes=scene.bands.indexes * 3))
+    return _with_bands(scene, indexes=scene.bands.indexes * 3) if scene.bands.count == 1 else scene
 
 
 def check_resolution(scene: Scene, scale: Scale) -> None:
@@ -89,6 +101,29 @@ def check_range(scene: Scene) -> None:
         )
 
 
+def _with_bands(scene: Scene, **changes: Any) -> Scene:
+    return replace(scene, bands=replace(scene.bands, **changes))
+
+
+def _without_misfits(scene: Scene, imagery: Imagery) -> Scene:
+    """Fall back to RGB if a band is not what the model learned, or refuse if the model cannot."""
+    if not (misfits := find_misfits(scene, imagery)):
+        return scene
+    indexes = scene.bands.indexes
+    notes = [f"band {indexes[at]} is unlike the model's band {at + 1}" for at in misfits]
+    if not imagery.takes_rgb or min(misfits) < 3:
+        raise SceneError(
+            scene.name,
+            f"does not suit the model: {', and '.join(notes)}. Say which band stands for each of "
+            f"the model's with --bands. To read them as they are, pass --bands {_listed(indexes)}.",
+        )
+    return _with_bands(scene, indexes=indexes[:3], notes=(*scene.bands.notes, *notes))
+
+
+def _listed(indexes: Sequence[int]) -> str:
+    return ",".join(map(str, indexes))
+
+
 def _check_bands(scene: Scene, imagery: Imagery) -> None:
     bands = scene.bands
     if bands.count == imagery.bands:
@@ -96,20 +131,20 @@ def _check_bands(scene: Scene, imagery: Imagery) -> None:
     maybe_data = [bands.alpha] if bands.alpha and bands.alpha_is_assumed else []
     offered = [*bands.indexes, *maybe_data, *bands.indexes[-1:] * imagery.bands]
     besides = f" besides its alpha, band {bands.alpha}" if bands.alpha else ""
+    if bands.notes and not bands.alpha:
+        besides = f" of imagery ({', and '.join(bands.notes)})"
     if imagery.bands == 3 and bands.count == 1:
         offered = [*bands.indexes * 3]
     raise SceneError(
         scene.name,
         f"has {bands.count} bands{besides}, and the model takes {imagery.bands}. Train a model on "
         "such imagery, or say which band stands for each of the model's, as in --bands "
-        f"{','.join(map(str, offered[: imagery.bands]))}.",
+        f"{_listed(offered[: imagery.bands])}.",
     )
 
 
 def _check_values(scene: Scene, imagery: Imagery) -> None:
     bands = scene.bands
-    if imagery.scaled and bands.value_range is None:
-        raise SceneError(scene.name, f"holds {bands.dtype} values of unknown range. {_GIVE_RANGE}")
     if imagery.scaled and _is_eight_bit(scene) and imagery.bright > _DIM_MODEL:
         return  # Eight bits have one range, and a dark scene is only dark.
     if not (values := sample_values(scene)).size:
@@ -123,17 +158,34 @@ def _check_values(scene: Scene, imagery: Imagery) -> None:
             f"has bright values near {_as_stored(bright, scene):.6g}, which is {ratio:.2g} times "
             f"the brightness that the model was trained on. {_GIVE_RANGE}",
         )
-    if not bands.value_range or bands.range_is_stated:
+    if not bands.value_range or bands.range_is_chosen or _is_eight_bit(scene):
         return
-    # Part of the range, shown to a model that learned all of it, looks plausible and counts low.
+    # Data that fills only part of its range looks plausible, and is counted low.
     half = (FULL_SCALE + 0.01) / 2
-    is_dim = ratio < _MIN_ASSUMED_RATIO and imagery.bright > _DIM_MODEL
-    if is_dim or values.max() <= half < imagery.bright:
+    lacks_top_bit = not bands.range_is_stated and values.max() <= half < imagery.bright
+    if lacks_top_bit or ratio < _least_ratio(scene, values, imagery):
+        black, white = bands.value_range
+        kind = "its" if bands.range_is_stated else "the 16-bit"
         raise SceneError(
             scene.name,
-            f"has values up to about {_as_stored(float(values.max()), scene):.0f}, so it may use "
-            f"only part of the 16-bit range. {_GIVE_RANGE} If it is only dark, give 0 65535.",
+            f"has values up to about {_as_stored(float(values.max()), scene):.6g}, so it may use "
+            f"only part of {kind} range. {_GIVE_RANGE} With {black:g} "
+            f"{_as_stored(ratio * FULL_SCALE, scene):.6g} it is as bright as the training images. "
+            f"If it is only dark, give {black:g} {white:g}.",
         )
+
+
+def _least_ratio(scene: Scene, values: Floats, imagery: Imagery) -> float:
+    """Return how dim a scene of over 8 bits may be, relative to training, with no question."""
+    if imagery.bright <= _DIM_MODEL:
+        return 0
+    # The percentile of 8-bit training images is a whole number. Other models learned the range
+    # of deeper data, most likely from this same camera, so its darker scenes are only darker.
+    if not float(imagery.bright).is_integer():
+        return 0 if scene.bands.range_is_stated else _MIN_RATIO_IN_SAME_RANGE
+    stored = np.round(values * 257)
+    was_eight_bit = not (stored % 257).any() or not (stored % 256).any()
+    return _MIN_RATIO_IN_SAME_RANGE if was_eight_bit else _MIN_RATIO
 
 
 def _is_eight_bit(scene: Scene) -> bool:

@@ -1,0 +1,79 @@
+"""Choosing small windows of a raster to sample, and summarising the bands in them."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice, product
+from typing import NamedTuple
+
+import numpy as np
+from rasterio.windows import Window
+
+from countgeo_pipeline.arrays import Floats, Mask, Pixels
+
+_SCAN_SIDE = 1024
+_MIN_PAIRS = 256
+
+
+def sample_windows(width: int, height: int, side: int = 64) -> Iterator[Window]:
+    """Yield small windows on ever finer grids, so that even the first few are well spread."""
+    for parts in (1, 2, 4, 8):
+        for down, across in product(range(parts), repeat=2):
+            col = max(int((across + 0.5) * width / parts) - side // 2, 0)
+            row = max(int((down + 0.5) * height / parts) - side // 2, 0)
+            yield Window(col, row, min(side, width - col), min(side, height - row))
+
+
+def find_data(
+    width: int, height: int, striped: bool, look: Callable[[Window], Pixels], wanted: int
+) -> Iterator[Pixels]:
+    """Yield the first few results of `look`, over sample windows, that are not all zero.
+
+    The data of a tile at a survey's edge can miss every sample. Then the whole raster is scanned.
+    """
+    found = None
+    for found in islice(filter(np.any, map(look, sample_windows(width, height))), wanted):
+        yield found
+    if found is None:
+        across = width if striped else _SCAN_SIDE
+        down = max(_SCAN_SIDE**2 // across, 1)
+        scan = (
+            Window(col, row, min(across, width - col), min(down, height - row))
+            for row in range(0, height, down)
+            for col in range(0, width, across)
+        )
+        yield from islice(filter(np.any, map(look, scan)), 2)
+
+
+class BandStatistics(NamedTuple):
+    """A summary of one window. Each array has a value for each band."""
+
+    mean: Floats
+    spread: Floats
+    """The standard deviation."""
+    detail: Floats
+    """The mean absolute difference between neighbouring pixels."""
+    shared: Floats
+    """The multiple correlation of those differences with the other bands', from 0 to 1.
+
+    Bands of reflected light show the same edges and shadows, so this is high for all of them.
+    """
+    agreement: Floats
+    """The correlation of those differences with the sum of the other bands', from -1 to 1."""
+
+    @classmethod
+    def of(cls, pixels: Pixels, valid: Mask) -> "BandStatistics | None":
+        """Summarise the valid pixels, or return None if there are too few."""
+        pairs = valid[:, 1:] & valid[:, :-1]
+        if pairs.sum() < _MIN_PAIRS:
+            return None
+        rows, cols = np.nonzero(pairs)
+        left, flat = rows * valid.shape[1] + cols, pixels.reshape(len(pixels), -1)
+        values = flat.take(left, axis=1).astype(np.float64)
+        steps = flat.take(left + 1, axis=1) - values
+        unit_steps = steps / np.linalg.norm(steps, axis=1, keepdims=True).clip(1e-30)
+        correlation = unit_steps @ unit_steps.T
+        np.fill_diagonal(correlation, 1 + 1e-6)  # This keeps it invertible.
+        shared = np.sqrt((1 - 1 / np.linalg.inv(correlation).diagonal()).clip(0))
+        others = unit_steps.sum(axis=0) - unit_steps
+        agreement = (unit_steps * others).sum(axis=1) / np.linalg.norm(others, axis=1).clip(1e-30)
+        detail = np.abs(steps).mean(axis=1)
+        return cls(values.mean(axis=1), values.std(axis=1), detail, shared, agreement)
