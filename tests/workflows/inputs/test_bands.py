@@ -8,9 +8,11 @@ from scipy.ndimage import gaussian_filter
 
 from countgeo.errors import InputError
 from countgeo.inputs import band_check
+from countgeo.inputs.compatibility import check_training_scenes
 from countgeo.inputs.options import Inputs
 from countgeo_models.card import Imagery
 from countgeo_pipeline.geometry.box import Box
+from countgeo_pipeline.imagery.grid import Scale
 from countgeo_pipeline.imagery.reader import read_window
 from tests.support import write_dots, write_raster
 
@@ -156,6 +158,13 @@ def test_a_model_that_learned_height_takes_height_and_not_near_infrared(write):
     imagery = msgspec.structs.replace(NIR_MODEL, mean=(115, 115, 115, 3), spread=(40, 40, 40, 4))
     assert_reads(write(HEIGHT), [*RGB, HEIGHT], imagery=imagery)
     assert_reads(write(NIR), [*RGB, RGB[1]], imagery=imagery)
+
+
+def test_training_asks_about_a_band_that_infer_would_leave_out(write):
+    path, scale = write((120 + 35 * texture(8, 5)).round()), Scale(0.5, in_metres=True)
+    with pytest.raises(InputError, match=r"--bands 1,2,3 to leave it out, or --bands 1,2,3,4"):
+        check_training_scenes(Inputs().open_scenes(path)[0], NIR_MODEL, scale)
+    check_training_scenes(Inputs(bands=(1, 2, 3, 4)).open_scenes(path)[0], NIR_MODEL, scale)
 
 
 def test_ordinary_near_infrared_needs_no_second_sample(write, monkeypatch):

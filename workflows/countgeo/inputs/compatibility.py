@@ -1,6 +1,6 @@
 """Checks that a scene's bands, values and resolution suit a model."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -61,6 +61,20 @@ def prepare_scene(scene: Scene, imagery: Imagery, scale: Scale) -> Scene:
     _check_bands(scene, imagery)
     _check_values(scene, imagery)
     return scene
+
+
+def check_training_scenes(scenes: Collection[Scene], imagery: Imagery, scale: Scale) -> None:
+    """Refuse now what `infer` would refuse later, or would read without a band that is learned."""
+    reduced = [s for s in scenes if prepare_scene(s, imagery, scale).bands.notes != s.bands.notes]
+    if len(reduced) > len(scenes) / 2:
+        first = min(reduced, key=lambda scene: scene.name)
+        indexes = first.bands.indexes
+        raise SceneError(
+            first.name,
+            "has a band that does not look like the others, and may be a height or an index. Pass "
+            f"--bands {_listed(indexes[:3])} to leave it out, or --bands {_listed(indexes)} to "
+            "both train and infer to use it.",
+        )
 
 
 def grey_as_colour(scene: Scene) -> Scene:
