@@ -4,19 +4,25 @@ It runs as a process of its own, because GDAL holds the GIL in some of its reque
 port, and appends each answer's status and size to `served.log`.
 """
 
+import base64
 import re
 import ssl
 import sys
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import unquote
 
-TOKEN = "sig=s3cr3t/t0k3n"
+TOKEN = "f=UTF-8''a \"b@c&sig=s3cr3t/t0k3n"
+LOGIN = "me:s3cr3t'a \"b/c@d#e?t0k3n"
 requests = Counter()
 
 
 class Handler(BaseHTTPRequestHandler):
-    """`signed*` files need the token. `flaky*` ones fail once for each range, `dying*` for good."""
+    """`signed*` files need the token, and `private*` the login.
+
+    `flaky*` files fail once for each range, and `dying*` for good.
+    """
 
     def do_GET(self):
         name, _, query = self.path.lstrip("/").partition("?")
@@ -25,7 +31,10 @@ class Handler(BaseHTTPRequestHandler):
         requests[name, asked, self.command] += 1
         if not Path(name).is_file():
             return self.answer(404)
-        if name.startswith("signed") and query != TOKEN:
+        if name.startswith("signed") and unquote(query) != TOKEN:
+            return self.answer(403)
+        login = base64.b64decode(self.headers.get("Authorization", "").removeprefix("Basic "))
+        if name.startswith("private") and login.decode() != LOGIN:
             return self.answer(403)
         if name.startswith("flaky") and start and requests[name, asked, self.command] == 1:
             return self.answer(503)

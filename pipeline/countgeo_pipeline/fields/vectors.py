@@ -1,8 +1,8 @@
 """Reading a vector file, whatever its format, with its attributes exactly as stored."""
 
 import json
+import os
 import re
-import zipfile
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,8 +15,9 @@ from pyogrio.errors import DataLayerError, DataSourceError
 
 from countgeo_pipeline.arrays import Ints, Shapes
 from countgeo_pipeline.errors import InputError
+from countgeo_pipeline.fields.datasets import Dataset, VectorLayer, choose_layer
 from countgeo_pipeline.geometry.crs import earth_crs
-from countgeo_pipeline.imagery.remote import display_name
+from countgeo_pipeline.imagery.remote import display_name, may_hold_urls
 
 MAX_FEATURES = 20_000_000
 _KML_STYLING = ("altitudeMode", "tessellate", "extrude", "visibility", "drawOrder", "icon")
@@ -31,22 +32,17 @@ class Vectors:
 
 
 def read_vectors(path: Path, layer: str | None, how_to_choose: str, usual: str = "") -> Vectors:
-    """Read the layer named, else the only one, else the `usual` one."""
-    if not path.exists():
+    """Read the layer named, else the only one. From an output of countgeo, read the `usual` one."""
+    if not os.path.exists(path):  # noqa: PTH110 (Path raises for a long URL, and quotes it)
         raise InputError(
             f"{display_name(str(path))} does not exist. Give the path of a local file."
         )
+    if path.suffix.lower() == ".vrt" and may_hold_urls(str(path)):  # GDAL would print the URL.
+        raise InputError(f"{path} refers to a URL or another VRT. Export it as a GeoPackage.")
     try:
         if path.suffix.lower() in (".parquet", ".geoparquet"):
             return _read_parquet(path)
-        source = _inside_zip(path) if path.suffix.lower() == ".zip" else str(path)
-        names = [name for name, geometry_type in pyogrio.list_layers(source) if geometry_type]
-        chosen = layer or (names[0] if len(names) == 1 else usual)
-        if not names:
-            raise InputError(f"{path} holds no geometry. Export it from a GIS as a GeoPackage.")
-        if chosen not in names:
-            raise InputError(f"{path} has the layers {', '.join(names)}. {how_to_choose}.")
-        return _read_layer(path, source, chosen)
+        return _read_layer(choose_layer(path, layer, how_to_choose, usual))
     except InputError:
         raise
     except (DataSourceError, DataLayerError, OSError, ValueError, NotImplementedError) as error:
@@ -55,12 +51,14 @@ def read_vectors(path: Path, layer: str | None, how_to_choose: str, usual: str =
         ) from error
 
 
-def _read_layer(path: Path, source: str, layer: str) -> Vectors:
+def _read_layer(chosen: VectorLayer) -> Vectors:
+    dataset, layer = chosen.dataset, chosen.index
+    path, source = dataset.path, dataset.source
     about = pyogrio.read_info(source, layer=layer)
     if about["features"] > MAX_FEATURES:
         raise InputError(f"{path} has more than {MAX_FEATURES:,} features. Split it.")
-    if path.suffix.lower() == ".shp":
-        _check_shapefile_length(path)
+    if dataset.suffix == ".shp":
+        _check_shapefile_length(dataset)
     if about["driver"] == "ESRI Shapefile" and not len(about["fields"]):
         raise InputError(
             f"{path} has no .dbf, which holds a shapefile's attributes. Copy all its files."
@@ -84,7 +82,7 @@ def _read_layer(path: Path, source: str, layer: str) -> Vectors:
             [name for name in _KML_STYLING if name in attributes.column_names]
         )
     key = about["fid_column"]
-    if not key and about["driver"] == "GeoJSON" and _has_feature_ids(path):
+    if not key and about["driver"] == "GeoJSON" and _has_feature_ids(dataset):
         key = "id"
     is_row_number = key == "fid" and np.array_equal(keys, np.arange(len(keys)) + 1)
     if key and key not in attributes.column_names and not is_row_number:
@@ -102,36 +100,25 @@ def _in_order(keyed: pa.Table, keys: Ints) -> pa.Table:
     return keyed.take(np.argsort(found)[np.argsort(np.argsort(keys))])
 
 
-def _has_feature_ids(path: Path) -> bool:
+def _has_feature_ids(dataset: Dataset) -> bool:
     """GDAL takes a GeoJSON feature's integer id as its key, and otherwise counts from 0."""
-    with path.open("rb") as file:
-        return bool(re.search(rb'"id"\s*:\s*\d+\s*[,}]', file.read(2**24)))
+    return bool(re.search(rb'"id"\s*:\s*\d+\s*[,}]', dataset.head(2**24)[0]))
 
 
-def _check_shapefile_length(path: Path) -> None:
+def _check_shapefile_length(dataset: Dataset) -> None:
     """Raise if a .shp is truncated. GDAL would read the lost rows as having no geometry."""
-    with path.open("rb") as file:
-        stated_words = int.from_bytes(file.read(28)[24:], "big")
-    if path.stat().st_size < 2 * stated_words:
+    header, size = dataset.head(28)
+    if size < 2 * int.from_bytes(header[24:], "big"):  # The header gives it in 16-bit words.
         raise OSError("it is cut short")
-
-
-def _inside_zip(path: Path) -> str:
-    """GDAL looks only at the top of an archive, and people zip the folder."""
-    if not zipfile.is_zipfile(path):
-        raise OSError("it is not a whole zip archive")
-    with zipfile.ZipFile(path) as archive:
-        names = [Path(name) for name in archive.namelist()]
-    folders = {n.parent for n in names if n.suffix.lower() == ".shp" and n.name[0] != "."}
-    return f"/vsizip/{path.absolute() / folders.pop()}" if len(folders) == 1 else str(path)
 
 
 def _read_parquet(path: Path) -> Vectors:
     import geopandas
     from pyarrow import parquet
 
-    frame = geopandas.read_parquet(path)
-    table = parquet.read_table(path)
+    # Given a name, pyarrow would expand a ~, and add a column for a folder such as `year=2024`.
+    source = str(path.absolute()) if path.is_dir() else pa.BufferReader(path.read_bytes())
+    frame, table = geopandas.read_parquet(source), parquet.read_table(source)
     # GeoPandas leaves out the boxes that serve as a spatial index.
     names = set(frame.reset_index()) - set(frame.select_dtypes("geometry"))
     attributes = {name: _storable(table[name]) for name in table.column_names if name in names}

@@ -14,13 +14,8 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.session import DummySession
 
 from countgeo_pipeline.errors import SceneError
-from countgeo_pipeline.imagery.remote import (
-    censor_rasterio_logs,
-    gdal_options,
-    gdal_path,
-    is_remote,
-    without_secrets,
-)
+from countgeo_pipeline.imagery.gdal_messages import known_cause, muted
+from countgeo_pipeline.imagery.remote import gdal_options, gdal_path, is_remote, may_hold_urls
 from countgeo_pipeline.imagery.row_cache import row_caches
 
 CACHE_BYTES = 256 * 2**20
@@ -35,11 +30,12 @@ _GDAL_OPTIONS: dict[str, object] = {
 
 # An image with no georeferencing is ordinary input here.
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
-censor_rasterio_logs()
 
 
 @dataclass
 class _Handle:
+    has_urls: bool
+    """Whether GDAL's messages about this raster could quote a URL."""
     lock: threading.Lock = field(default_factory=threading.Lock)
     dataset: rasterio.DatasetReader | None = None
 
@@ -52,20 +48,21 @@ def open_raster(source: str, name: str, version: str | None) -> Iterator[rasteri
     a handle per thread would decode every block under a halo, and every strip, again. With no
     `version`, the file is opened afresh and not kept.
     """
-    handle = _handle(source, version) if version else _Handle()
-    options = _GDAL_OPTIONS | (gdal_options(source) if is_remote(source) else {})
+    handle = _handle(source, version) if version else _new_handle(source)
+    options = _GDAL_OPTIONS | (gdal_options(source) if handle.has_urls else {})
     # GDAL finds cloud credentials itself. A real session would copy them into rasterio's log.
-    with handle.lock, rasterio.Env(session=DummySession(), GDAL_CACHEMAX=CACHE_BYTES, **options):
+    env = rasterio.Env(session=DummySession(), GDAL_CACHEMAX=CACHE_BYTES, **options)
+    with handle.lock, env, muted(handle.has_urls):
         try:
             if handle.dataset is None:
                 handle.dataset = rasterio.DatasetReader(gdal_path(source), sharing=False)
-                weakref.finalize(handle, _close, handle.dataset)
+                weakref.finalize(handle, _close, handle.dataset, handle.has_urls)
             yield handle.dataset
         except (RasterioError, CPLE_BaseError) as error:
             if handle.dataset is not None:
                 handle.dataset.close()
             handle.dataset = None
-            failure = SceneError(name, _explain(error, source))
+            failure = SceneError(name, _explain(error, handle.has_urls))
             try:
                 raise failure from None
             finally:
@@ -105,20 +102,25 @@ def closing_rasters() -> Iterator[None]:
 
 @lru_cache(maxsize=96)  # A tile can lie on three dozen small files, and shares a third of them.
 def _handle(source: str, version: str) -> _Handle:
-    return _Handle()
+    return _new_handle(source)
 
 
-def _close(dataset: rasterio.DatasetReader) -> None:
-    # Outside an environment, GDAL prints its messages itself, with nothing to censor them.
-    with nullcontext() if rasterio.env.hasenv() else rasterio.Env(session=DummySession()):
+def _new_handle(source: str) -> _Handle:
+    return _Handle(is_remote(source) or may_hold_urls(source))
+
+
+def _close(dataset: rasterio.DatasetReader, has_urls: bool) -> None:
+    # Outside an environment, GDAL prints its messages itself, and they cannot be muted.
+    env = nullcontext() if rasterio.env.hasenv() else rasterio.Env(session=DummySession())
+    with env, muted(has_urls):
         dataset.close()
 
 
-def _explain(error: BaseException, source: str) -> str:
-    detail = without_secrets(str(error.__cause__ or error))
+def _explain(error: BaseException, has_urls: bool) -> str:
+    detail = known_cause(error) if has_urls else error.__cause__ or error
     fix = (
         "Check the address, and that its credentials or its signature are still good"
-        if is_remote(source)
+        if has_urls
         else "Check that the file is whole, or copy it again"
     )
     return f"cannot be read as an image ({detail}). {fix}."

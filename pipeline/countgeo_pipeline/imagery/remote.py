@@ -1,60 +1,124 @@
-"""Scenes at URLs: how GDAL is to reach them, and keeping their secrets out of what is written."""
+"""Scenes at URLs: the address that GDAL reads, and the name that is shown in its place."""
 
 import ctypes
-import logging
+import os
 import re
+from dataclasses import dataclass, field
 from urllib.parse import quote
 
-import rasterio
 from rasterio import _base
 
+from countgeo_pipeline.errors import SceneError
+from countgeo_pipeline.imagery.paths import for_gdal
+
 _FILE_SYSTEMS = {"http": "/vsicurl/http://", "https": "/vsicurl/https://", "s3": "/vsis3/"}
+# `Path` turns the // of a URL into /, so one slash is enough after a scheme at the start.
+_REMOTE = re.compile(r'://|^[\w+.-]{2,}:/|(^|:"?)/vsi')
+_SCHEME = re.compile(r"[^?]*?\w\w://?")
+_ANY_HOST = r"(\[[\da-fA-F:.]+\]|[\w.-]+)(:\d+)?([/?#]|$)"
+_EVIDENT_HOST = r"(\[[\da-fA-F:.]+\]|localhost|[\w-]+(\.[\w-]+)+)(:\d+)?/"
+"""A host and the start of a path, in a form that a part of a password is unlikely to have."""
+
+
+@dataclass(frozen=True)
+class _Url:
+    scheme: str
+    """With its `://`, and any prefix of GDAL's. It is empty for a path such as /vsis3/a.tif."""
+    login: str = field(repr=False)
+    """The user name and password."""
+    location: str
+    """The host and the path."""
+    query: str = field(repr=False)
+    """With its `?`, and any fragment."""
+
+    @classmethod
+    def parse(cls, url: str) -> "_Url":
+        """Unlike `urlsplit`, this finds the end of a password that holds a bare `/`, `?` or `#`."""
+        scheme = found[0] if (found := _SCHEME.match(url)) else ""
+        rest, login = url.removeprefix(scheme), ""
+        if scheme and re.match(r"[^/?#]*[:@]", rest):
+            for host in (_EVIDENT_HOST, _ANY_HOST, "[^@]*$"):
+                if found := re.match(rf"(?:(.*?)@)??(?={host})", rest, re.DOTALL):
+                    login, rest = found[1] or "", rest[found.end() :]
+                    break
+        is_web = re.search("(https?|ftp)://?$", scheme, re.IGNORECASE)  # An S3 key may hold a #.
+        location = re.split("[?#]" if is_web else "[?]", rest)[0]
+        return cls(scheme, login, location, rest.removeprefix(location))
 
 
 def is_remote(source: str) -> bool:
-    return "://" in source or source.startswith("/vsi")
-
-
-def without_secrets(text: str) -> str:
-    """Strip the password and the query, where a signed URL keeps its token, from every URL."""
-    text = re.sub(r"(?<=:/)(/?)[^/\s]*@", r"\1", text)
-    return re.sub(r"(?<=\S)\?[^\s'\"]+", "", text)
+    """Whether this is a URL or a virtual path of GDAL's. A path into a local folder never is."""
+    first_folder = re.match("/*[^/]*", source)
+    assert first_folder
+    return bool(_REMOTE.search(source)) and not os.path.isdir(first_folder[0])  # noqa: PTH112
 
 
 def display_name(source: str) -> str:
-    """A path or a URL, as messages and outputs may show it."""
-    return without_secrets(source) if re.match(r"/vsi|\w\w+:/", source) else source
+    """The name to show and store: a path as it is, or a URL without its login and its query."""
+    if not is_remote(source):
+        return source
+    url = _Url.parse(source)
+    return url.scheme + url.location
 
 
 def gdal_path(source: str) -> str:
-    """GDAL's own name for a URL.
+    """GDAL's own name for a URL, or for an absolute path.
 
     Given the URL itself, rasterio would look for credentials through boto3 wherever that happens
     to be installed, and log them.
     """
-    scheme, _, rest = source.partition("://")
-    if scheme.lower() not in _FILE_SYSTEMS:
+    if source.startswith("/") and not is_remote(source):
+        return for_gdal(source)
+    scheme = source.partition("://")[0].lower()
+    if scheme not in _FILE_SYSTEMS:
         return source
-    if scheme.lower() != "s3" and "?" in rest:
-        # GDAL's messages quote whatever follows the last slash, which must not be part of a token.
-        return f"/vsicurl?url={quote(source, safe='')}"
-    return _FILE_SYSTEMS[scheme.lower()] + rest
+    url = _Url.parse(source)
+    if scheme == "s3":
+        return _FILE_SYSTEMS[scheme] + url.location + url.query
+    # By the standard, such a URL names another host. Never guess where to send a password.
+    if re.match(rf"([^/?#]*@)?{_ANY_HOST}", url.login) and re.search("[/?#]", url.login):
+        raise SceneError(
+            display_name(source),
+            "has a URL that can be read in two ways. In its password, write /, ? and # as %2F, %3F "
+            "and %23. After its host, write @ as %40.",
+        )
+    login = quote(url.login, safe="%:") + "@" if url.login else ""
+    address = login + (url.location + url.query).replace(" ", "%20")
+    if url.query:  # Otherwise GDAL would take the end of the query for the file's name.
+        return "/vsicurl?url=" + quote(f"{scheme}://{address}", safe="")
+    return _FILE_SYSTEMS[scheme] + address
+
+
+def may_hold_urls(path: str) -> bool:
+    """Whether a local file, such as a VRT, could send GDAL to a URL, itself or through another."""
+    try:
+        with open(path, "rb") as file:  # noqa: PTH123
+            start = file.read(1024)
+            is_markup = start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"<", b"{"))
+            return is_markup and bool(re.search(rb"(?i)://|/vsi|\.vrt", start + file.read()))
+    except OSError:  # GDAL cannot read it either, and says why.
+        return False
 
 
 def gdal_options(source: str) -> dict[str, object]:
-    return {
-        # Listing a folder for side files costs more than asking for the few that matter. After a
-        # query, their endings would be ignored, and the scene itself sent back as its own mask.
-        "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR" if "?" in source else "TRUE",
+    """GDAL's settings for a URL, or for a local file that refers to URLs."""
+    options = {
         # Otherwise a process remembers a file's old bytes, or that it was missing, for ever.
         "CPL_VSIL_CURL_NON_CACHED": "/vsi",
-        # These settings and rasterio's log hold for the calling thread, and not for GDAL's own.
+        # GDAL's own threads would print their messages, with the URLs, and so would libcurl.
         "GDAL_NUM_THREADS": 1,
+        "VRT_NUM_THREADS": 1,
+        "CPL_CURL_VERBOSE": False,
         "GDAL_HTTP_MAX_RETRY": 4,
         "GDAL_HTTP_RETRY_DELAY": 0.5,
         "GDAL_HTTP_CONNECTTIMEOUT": 20,
         "GDAL_HTTP_TIMEOUT": 300,
     }
+    if is_remote(source):
+        # Listing a folder for side files costs more than asking for the few that matter. After a
+        # query, their endings would be ignored, and the scene itself sent back as its own mask.
+        options["GDAL_DISABLE_READDIR_ON_OPEN"] = "EMPTY_DIR" if "?" in source else "TRUE"
+    return options
 
 
 def entity_tag(path: str) -> str | None:
@@ -71,15 +135,3 @@ def entity_tag(path: str) -> str | None:
     tag: bytes | None = gdal.CSLFetchNameValue(headers, b"ETag")
     gdal.CSLDestroy(headers)
     return tag.decode("latin-1") if tag else None
-
-
-def censor_rasterio_logs() -> None:
-    """rasterio passes GDAL's messages, with their URLs, to whatever log the caller has set up."""
-    for name in list(logging.root.manager.loggerDict):
-        if name.partition(".")[0] == rasterio.__name__:
-            logging.getLogger(name).addFilter(_censor)  # A parent's filter would not apply.
-
-
-def _censor(record: logging.LogRecord) -> bool:
-    record.msg, record.args = without_secrets(record.getMessage()), None
-    return True

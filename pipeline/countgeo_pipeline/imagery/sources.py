@@ -78,8 +78,15 @@ def _check_readable(folder: Path) -> None:
         raise InputError(f"The folder {folder} cannot be read. Change its permissions, or move it.")
 
 
-def _matches(pattern: str) -> list[Path]:
-    return [Path(m) for m in glob.glob(pattern, recursive=True)]  # noqa: PTH207 (may be absolute)
+def as_glob(pattern: Path) -> str:
+    """Escape the part of a pattern that exists, so that a folder named `a[1]` means itself."""
+    real = next((path for path in (pattern, *pattern.parents) if os.path.lexists(path)), Path())
+    return str(glob.escape(str(real)) / pattern.relative_to(real))
+
+
+def _matches(pattern: Path) -> list[Path]:
+    found = glob.glob(as_glob(pattern), recursive=True)  # noqa: PTH207 (may be absolute)
+    return list(map(Path, found))
 
 
 def _expand(source: str) -> list[str]:
@@ -90,9 +97,9 @@ def _expand(source: str) -> list[str]:
     elif _WILDCARD.search(source):
         for level in (Path(source), *Path(source).parents):
             if _WILDCARD.search(level.name):  # A glob silently skips folders that it cannot list.
-                for folder in filter(Path.is_dir, _matches(str(level.parent))):
+                for folder in filter(Path.is_dir, _matches(level.parent)):
                     _check_readable(folder)
-        matches = _matches(source)
+        matches = _matches(Path(source))
         paths = [file for m in matches for file in (files_under(m) if m.is_dir() else [m])]
     else:
         return [source]

@@ -11,8 +11,9 @@ import shapely
 from countgeo_pipeline.arrays import Floats, Mask
 from countgeo_pipeline.errors import InputError
 from countgeo_pipeline.imagery.scene import Scene
-from countgeo_pipeline.output.files import replacing
-from countgeo_pipeline.output.geopackage import GEOMETRY, Layer, write_layer
+from countgeo_pipeline.output.files import keep_dated_copy, replacing
+from countgeo_pipeline.output.geopackage import GEOMETRY, Layer
+from countgeo_pipeline.output.updating import save_layer
 from countgeo_pipeline.tiling.mosaics import Mosaic
 
 
@@ -61,8 +62,14 @@ def _overlap(scenes: list[Scene]) -> bool:
 
 
 def write_refined(path: Path, refined: list[Refined]) -> None:
+    if path.suffix.lower() == ".gpkg":
+        _write_geopackage(path, refined)
+        return
     with replacing(path) as draft:
-        (_write_csv if path.suffix.lower() == ".csv" else _write_geopackage)(draft, refined)
+        _write_csv(draft, refined)
+        # A CSV has no place to record that nobody has edited it.
+        if path.exists() and path.read_bytes() != draft.read_bytes():
+            keep_dated_copy(path, "held other rows")
 
 
 def _write_geopackage(path: Path, refined: list[Refined]) -> None:
@@ -70,7 +77,7 @@ def _write_geopackage(path: Path, refined: list[Refined]) -> None:
     for item in refined:
         wkb = shapely.to_wkb(shapely.points(item.scene.to_map(item.after, crs)))
         tables.append(item.table().append_column(GEOMETRY, pa.array(wkb, pa.binary())))
-    write_layer(path, Layer("points", tables, "Point", crs))
+    save_layer(path, Layer("points", tables, "Point", crs))
 
 
 def _write_csv(path: Path, refined: list[Refined]) -> None:

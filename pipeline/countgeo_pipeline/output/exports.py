@@ -11,6 +11,8 @@ from itertools import groupby
 from pathlib import Path
 
 from countgeo_pipeline.errors import InputError
+from countgeo_pipeline.imagery.remote import is_remote
+from countgeo_pipeline.imagery.sources import as_glob
 from countgeo_pipeline.output.count_maps import TilePosition
 from countgeo_pipeline.output.density import write_density
 from countgeo_pipeline.output.files import (
@@ -48,7 +50,7 @@ class Exports:
                 if path.suffix.lower() not in _SUFFIXES[name]:
                     raise InputError(f"--{name} {path} must end in {_SUFFIXES[name][0]}.")
         if density := chosen["density"]:
-            _check_not_a_scene(density, [Path(i) for i in inputs if i])
+            _check_not_a_scene(density, [Path(i) for i in inputs if i and not is_remote(str(i))])
         return cls(**chosen)
 
     def write(self, out: Path, journal: Journal) -> list[Path]:
@@ -86,7 +88,8 @@ def _check_not_a_scene(density: Path, inputs: list[Path]) -> None:
     per_mosaic = re.compile(rf"{re.escape(path.stem)}\.{_LABEL}+{re.escape(path.suffix)}", re.I)
     for given in inputs:
         source = given.resolve()
-        if any(place == source or place.match(str(source)) for place in (path, *path.parents)):
+        pattern = as_glob(source)
+        if any(place == source or place.match(pattern) for place in (path, *path.parents)):
             raise InputError(
                 f"--density {density} lies in {given}, where the next run would take it for a "
                 "scene. Choose another folder."

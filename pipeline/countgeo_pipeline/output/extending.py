@@ -5,9 +5,10 @@ from pathlib import Path
 
 from countgeo_pipeline.errors import InputError
 from countgeo_pipeline.output.geopackage import check_closed
-from countgeo_pipeline.output.reader import Output
+from countgeo_pipeline.output.reader import LAYERS, Output
 from countgeo_pipeline.output.scene_paths import ScenePath, missing_from, scene_paths
 from countgeo_pipeline.output.settings import COUNT_SETTINGS, RunSettings
+from countgeo_pipeline.output.updating import check_names_free
 
 _FIX = "Pass --overwrite to replace it, or choose another --out."
 _SHAPE_OPTIONS = ("fields_layer", "fields_crs", "inset")
@@ -18,19 +19,25 @@ def find_previous(path: Path, overwrite: bool) -> Output | None:
     """The output that is at `path`. Any other file there is refused, unless `overwrite`."""
     if not path.exists() or not path.stat().st_size:
         return None
-    path.open("rb").close()  # Report a lack of permission as such.
     check_closed(path)
-    output = Output.find(path)
+    try:
+        output = Output.find(path)
+    except InputError as error:
+        if overwrite:
+            return None
+        raise InputError(f"{error} Or pass --overwrite to start again.") from None
     if output and output.has_known_format:
         return output
+    if not output:
+        check_names_free(path, LAYERS | {"run": "setting"})
     if overwrite:
         return None
-    cause = (
-        "was written by a newer countgeo"
-        if output
-        else "was written by something other than countgeo, or has lost its run layer"
+    if output:
+        raise InputError(f"{path} exists, and was written by a newer countgeo. {_FIX}")
+    raise InputError(
+        f"{path} exists, and was written by something other than countgeo, or has lost its run "
+        "layer. Pass --overwrite to write into it, keeping your layers, or choose another --out."
     )
-    raise InputError(f"{path} exists, and {cause}. {_FIX}")
 
 
 def check_extends(previous: Output, settings: RunSettings, scenes: list[str]) -> None:

@@ -3,7 +3,6 @@
 import glob
 import logging
 import os
-import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
@@ -12,7 +11,7 @@ from datetime import datetime
 from pathlib import Path
 
 from countgeo_pipeline.errors import InputError
-from countgeo_pipeline.imagery.remote import display_name
+from countgeo_pipeline.imagery.remote import display_name, is_remote
 
 log = logging.getLogger("countgeo")
 
@@ -20,9 +19,7 @@ log = logging.getLogger("countgeo")
 def as_url(path: Path) -> str | None:
     """The URL that a path was made from, if any, without its secrets. `Path` turns // into /."""
     text = path.as_posix()
-    if not re.match(r"/vsi|\w\w+:/", text):
-        return None
-    return display_name(re.sub(r"(?<=\w\w):/", "://", text, count=1))
+    return display_name(text).replace(":/", "://", 1) if is_remote(text) else None
 
 
 def check_destination(
@@ -33,7 +30,7 @@ def check_destination(
         raise InputError(f"{url} is a URL. Give {option} a local path, and upload the result.")
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give {option} a file name.")
-    if path.exists() and any(i and Path(i).exists() and path.samefile(i) for i in inputs):
+    if path.exists() and any(map(path.samefile, filter(os.path.exists, filter(None, inputs)))):
         raise InputError(f"{path} is one of the inputs. Choose another {option}.")
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):

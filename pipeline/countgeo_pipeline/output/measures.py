@@ -52,8 +52,9 @@ class CountRules:
 
     def measures(self, sums: Floats, points: Floats, areas_m2: Floats) -> dict[str, pa.Array]:
         blend, covered = self.blend, sums[COVERAGE]
-        # Snap coverage that is within rounding error of 0 or 1.
-        unseen = covered < 1e-6
+        # Snap coverage that is within rounding error of 0 or 1. A pixel is more than that, even
+        # where it is a tiny part of a huge field.
+        unseen = (covered < 1e-6) & (sums[AREA_PX] < 1)
         coverage = np.select([unseen, covered > 0.9999], [0, 1], covered)
         gsp = sums[GSP].round(9) + 0.0
         count = blend.count(gsp, points)

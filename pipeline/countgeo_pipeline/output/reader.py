@@ -19,6 +19,7 @@ from shapely.errors import GEOSException
 from countgeo_pipeline.arrays import Floats, Ints, Shapes
 from countgeo_pipeline.errors import InputError
 from countgeo_pipeline.imagery.grid import Grid
+from countgeo_pipeline.imagery.paths import for_pyogrio
 from countgeo_pipeline.output.count_maps import (
     BATCH_TILES,
     POSITION_COLUMNS,
@@ -29,18 +30,22 @@ from countgeo_pipeline.output.files import as_url, file_state
 from countgeo_pipeline.output.geopackage import (
     FORMAT_VERSION,
     GEOMETRY,
+    UnreadableError,
     check_closed,
+    column_names,
+    is_database,
     layer_names,
     query,
     read_batches,
 )
 from countgeo_pipeline.output.scene_paths import ScenePath
 from countgeo_pipeline.output.settings import RunSettings
+from countgeo_pipeline.output.totals import Totals
 from countgeo_pipeline.tiling.count_map import CountMap
 from countgeo_pipeline.tiling.mosaics import Grouping
 
-LAYERS = ("counts", "points", "scenes", "count_map")
-"""The layers that countgeo writes, besides `run`."""
+LAYERS = {"counts": "gsp_count", "points": "field_id", "scenes": "seconds", "count_map": "cells"}
+"""The layers that countgeo writes besides `run`, each with a column that it is recognised by."""
 _FIX = "Run countgeo infer again."
 _DECODING_ERRORS = (
     KeyError,
@@ -92,7 +97,12 @@ class Output:
     @classmethod
     def find(cls, path: Path) -> "Output | None":
         """The output at `path`, even if incomplete or newer. None if countgeo did not write it."""
-        rows = dict(query(path, "SELECT setting, value FROM run"))
+        try:
+            if not (is_database(path) and column_names(path, "run") >= {"setting", "value"}):
+                return None
+            rows = dict(query(path, "SELECT setting, value FROM run"))
+        except UnreadableError as error:
+            raise InputError(f"{error} Check that it is whole, or copy it again.") from None
         return cls(path, rows, file_state(path)) if "countgeo_version" in rows else None
 
     @classmethod
@@ -131,6 +141,14 @@ class Output:
     def settings(self) -> RunSettings:
         with self._decoding("run layer"):
             return RunSettings.from_rows(self.run_rows)
+
+    @property
+    def totals(self) -> Totals:
+        """The stored totals. Those that lack `points_outside` are summed again from the layers."""
+        stored = self.settings.totals
+        if stored and (stored.groups or stored.points_outside is not None):
+            return stored
+        return self.settings.sum_layers(self.path)
 
     @property
     def crs(self) -> str | None:
@@ -174,10 +192,7 @@ class Output:
         return {tile.mosaic: tile.grid for tile in reversed([*self.tile_positions()])}
 
     def row_count(self, layer: str) -> int:
-        with self._decoding(f"{layer} layer"):
-            return int(
-                pyogrio.read_info(self.path, layer=layer, force_feature_count=True)["features"]
-            )
+        return int(query(self.path, f"SELECT count(*) FROM {layer}")[0][0])
 
     def batches(self, layer: str, **options: object) -> Iterator[pa.Table]:
         """Yield a layer's rows. Refuse if another run has replaced the file since `open`."""
@@ -216,7 +231,7 @@ class Output:
         quoted = {column: value.replace("'", "''") for column, value in only.items()}
         where = " AND ".join(f'("{c}" = \'{v}\' OR "{c}" IS NULL)' for c, v in quoted.items())
         _, _, wkb, _ = pyogrio.raw.read(
-            self.path,
+            for_pyogrio(self.path),
             layer="points",
             columns=list(only),
             mask=area,

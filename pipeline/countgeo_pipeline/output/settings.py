@@ -12,6 +12,7 @@ from countgeo_pipeline.fields.fields import FieldOptions
 from countgeo_pipeline.imagery.scene import SceneOptions
 from countgeo_pipeline.output.geopackage import FORMAT_VERSION
 from countgeo_pipeline.output.measures import CountRules
+from countgeo_pipeline.output.totals import Totals, sum_layers
 from countgeo_pipeline.statistics.intervals import LEVEL
 
 COUNT_SETTINGS = (
@@ -21,20 +22,6 @@ COUNT_SETTINGS = (
 """The rows that decide what a count means. An output is extended only while they stay the same."""
 BOOKKEEPING = ("totals", "inputs_sha256", "rows_digest", "rules", "rows_by", "unit_area_m2")
 """The rows that only countgeo reads, and that the report leaves out."""
-
-
-@dataclass(frozen=True)
-class Totals:
-    """A summary of an output. It is stored, so that a run with nothing to do reads no layer."""
-
-    count: float
-    """The sum of the `count` column."""
-    rows: int
-    rows_not_covered: int
-    rows_flagged: int
-    """Rows that have both a count and a flag."""
-    points: int
-    has_intervals: bool
 
 
 @dataclass(kw_only=True)
@@ -60,7 +47,15 @@ class RunSettings(SceneOptions, FieldOptions):
     inputs_sha256: str | None = None
     recounted_from: str | None = None
     totals: Totals | None = None
+    """Stored so that a run with nothing to do reads no layer."""
     written: str = ""
+
+    def sum_layers(self, path: Path) -> Totals:
+        """The totals of the output that has these settings, from its layers as they now are."""
+        # With no fields, images that have no CRS are just the parts of one collection.
+        may_repeat = self.fields_sha256 or self.group_by or self.overlap == "separate"
+        by = self.rows_by if may_repeat else None
+        return sum_layers(path, by, bool(self.fields_sha256), bool(self.rules.blend.margin))
 
     @classmethod
     def from_rows(cls, rows: Mapping[str, str]) -> "RunSettings":

@@ -2,14 +2,13 @@
 
 import hashlib
 import sqlite3
-from contextlib import closing
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
 import pyarrow as pa
 
-from countgeo_pipeline.output.geopackage import Layer, query, write_layer
+from countgeo_pipeline.output.geopackage import Layer, column_names, connect, query, write_layer
 
 _TABLE = "layer_styles"
 _SCHEMA = pa.schema(
@@ -27,14 +26,14 @@ _CLEAR, _RED = "0,0,0,0", "227,26,28,255"
 
 def write_styles(path: Path) -> None:
     """Replace countgeo's styles. Styles that a user made or changed stay, as does their default."""
-    columns = {name.lower() for _, name, *_ in query(path, f"PRAGMA table_info({_TABLE})")}
+    columns = column_names(path, _TABLE)
     if not columns:
         write_layer(path, Layer(_TABLE, [_SCHEMA.empty_table()]))
     elif not columns >= {name.lower() for name in _SCHEMA.names}:
         return  # QGIS did not make this table.
     styles = {"counts": _counts_style(path), "points": _points_style(), "scenes": _scenes_style()}
     try:
-        with closing(sqlite3.connect(path)) as file, file:
+        with connect(path) as file, file:
             file.execute("PRAGMA synchronous = OFF")
             file.create_function("signature", 1, _signature)
             file.execute(f"DELETE FROM {_TABLE} WHERE description = signature(styleQML)")

@@ -17,6 +17,7 @@ from countgeo_pipeline.output.reader import Output
 # whatever the quotes.
 _SIGN = r"[\s\x{22}]*[=+\-@]"
 _FORMULA = rf"(^|;)({_SIGN}|[\t\r])|(\r?\n|\r)({_SIGN})"
+_COUNTS = ("count", "gsp_count", "count_low", "count_high")
 _NUMBER = r"^[+-]?\d+(\.\d+)?$"
 
 
@@ -24,10 +25,18 @@ def write_csv(source: Output, path: Path) -> None:
     with path.open("wb") as file:
         file.write(codecs.BOM_UTF8)  # Without it, Excel takes the text for a local encoding.
         for index, table in enumerate(source.batches("counts")):
-            table = table.drop_columns(GEOMETRY)
+            table = _rounded(table.drop_columns(GEOMETRY))
             names = _escape_formulas(pa.array(table.column_names)).to_pylist()
             cells = pa.table([_escape_formulas(column) for column in table.columns], names=names)
             csv.write_csv(cells, file, csv.WriteOptions(include_header=not index))
+
+
+def _rounded(table: pa.Table) -> pa.Table:
+    """Give the counts two decimals. A user's column never has one of these names."""
+    for index, column in enumerate(table.schema):
+        if column.name in _COUNTS and pa.types.is_floating(column.type):
+            table = table.set_column(index, column.name, table[index].cast(pa.decimal128(38, 2)))
+    return table
 
 
 def _escape_formulas(column: pa.Array) -> pa.Array:
@@ -57,6 +66,6 @@ def write_parquet(source: Output, path: Path) -> None:
         ],
         metadata={"geo": json.dumps(geo)},
     )
-    with parquet.ParquetWriter(path, schema) as writer:
+    with path.open("wb") as file, parquet.ParquetWriter(file, schema) as writer:
         for table in chain([first], tables):
             writer.write_table(pa.table(table.columns, schema=schema))

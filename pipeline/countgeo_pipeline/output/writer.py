@@ -2,8 +2,6 @@
 
 import hashlib
 import math
-import shutil
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -14,19 +12,18 @@ from pathlib import Path
 from countgeo_pipeline.output.count_maps import count_map_layer
 from countgeo_pipeline.output.counts import counts_for
 from countgeo_pipeline.output.extending import find_previous, has_counts_of
-from countgeo_pipeline.output.files import explaining, file_state, keep_dated_copy, replacing
 from countgeo_pipeline.output.geopackage import (
     Layer,
-    check_closed,
+    column_names,
     digest_layers,
-    query,
     write_layer,
 )
 from countgeo_pipeline.output.layers import Results, points_layer, run_layer, scenes_layer
-from countgeo_pipeline.output.measures import CountRules
-from countgeo_pipeline.output.reader import LAYERS, Output
-from countgeo_pipeline.output.settings import RunSettings, Totals
+from countgeo_pipeline.output.reader import LAYERS
+from countgeo_pipeline.output.settings import RunSettings
 from countgeo_pipeline.output.styles import write_styles
+from countgeo_pipeline.output.totals import Totals
+from countgeo_pipeline.output.updating import updating
 from countgeo_pipeline.tiling.survey import Survey
 
 PASSES = 3
@@ -69,48 +66,26 @@ def publish(
 
     `failed` are the scenes that the new file has no counts of.
     """
-    # SQLite's locks fail on some network file systems, so the file is built on local disk.
-    with tempfile.TemporaryDirectory(prefix="countgeo-") as folder:
-        local = Path(folder, "counts.gpkg")
-        previous, before = find_previous(out, overwrite=True), file_state(out)
-        with explaining(local, "Make room there or set TMPDIR to a larger disk"):
-            if start := (previous.path if previous else template):
-                shutil.copyfile(start, local)
-            loss = _reason_to_keep(previous, local, failed, settings)
-            rows = {layer.name: write_layer(local, layer) for layer in layers}
-            totals = _totals(local, rows, settings.rules)
-            written = datetime.now().astimezone().isoformat(timespec="seconds")
-            run_rows = replace(
-                settings, crs=layers[0].crs, totals=totals, written=written
-            ).to_rows()
-            write_layer(local, run_layer(run_rows | {"rows_digest": _digest(local, run_rows)}))
-            write_styles(local)
-        with explaining(out), replacing(out) as draft:
-            shutil.copyfile(local, draft)
-            check_closed(out)
-            if file_state(out) != before:
-                loss = "changed while the new file was written"
-            if loss and out.exists() and out.stat().st_size:
-                keep_dated_copy(out, loss)
+    with updating(out, template) as draft:
+        path = draft.path
+        draft.loss = draft.loss or _reason_to_keep(out, path, failed, settings)
+        for layer in layers:
+            write_layer(path, layer)
+        totals = settings.sum_layers(path)
+        written = datetime.now().astimezone().isoformat(timespec="seconds")
+        run_rows = replace(settings, crs=layers[0].crs, totals=totals, written=written).to_rows()
+        write_layer(path, run_layer(run_rows | {"rows_digest": _digest(path, run_rows)}))
+        write_styles(path)
     return totals
 
 
-def _totals(path: Path, rows: dict[str, int], rules: CountRules) -> Totals:
-    [(count, covered, flagged)] = query(
-        path, 'SELECT total("count"), count("count"), count("count" || flag) FROM counts'
-    )
-    not_covered = rows["counts"] - covered
-    return Totals(
-        count, rows["counts"], not_covered, flagged, rows["points"], bool(rules.blend.margin)
-    )
-
-
 def _reason_to_keep(
-    previous: Output | None, copy: Path, failed: Iterable[str], settings: RunSettings
+    out: Path, copy: Path, failed: Iterable[str], settings: RunSettings
 ) -> str | None:
-    """Why the earlier file must be kept as a dated copy, or None if nothing would be lost."""
-    if not previous:
-        return "could not be carried over"
+    """Why the earlier GeoPackage must be kept as a dated copy, or None if nothing would be lost."""
+    if not (previous := find_previous(out, overwrite=True)):
+        replaced = [name for name in (*LAYERS, "run") if column_names(copy, name)]
+        return f"had a layer {replaced[0]}, which is replaced" if replaced else None
     if _digest(copy, previous.run_rows) != previous.run_rows.get("rows_digest"):
         return "had edited rows"
     if previous.settings.recounted_from and not settings.recounted_from:

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from countgeo_pipeline.errors import InputError
-from countgeo_pipeline.imagery.remote import without_secrets
+from countgeo_pipeline.imagery.remote import display_name
 from countgeo_pipeline.imagery.sources import find_images
 
 
@@ -47,13 +47,26 @@ def test_urls_that_would_share_a_name():
     ("text", "expected"),
     [
         ("https://me:p@ss@host/a.tif?sig=a/b&c", "https://host/a.tif"),
-        ("'a.tif?sig=abc' failed", "'a.tif' failed"),
+        ("https://host/a.tif?f=UTF-8''a b\"@c/d#e&sig=abc", "https://host/a.tif"),
+        ("https://me:p'a s\"s/w@o#r?d@127.0.0.1:8/a.tif?u=a@b.org/c", "https://127.0.0.1:8/a.tif"),
+        ("https://me:12/34@a.test/a.tif#token", "https://a.test/a.tif"),
+        ("https://me:p@ss/word@a.test/a.tif", "https://a.test/a.tif"),
+        ("https://me:p#w@host/a.tif", "https://host/a.tif"),
+        ("https://127.0.0.1:8/a@2x.tif?u=a@b.org/c", "https://127.0.0.1:8/a@2x.tif"),
+        ("http://host:9000/b/a@2x.tif", "http://host:9000/b/a@2x.tif"),
+        ("s3://key:se/cret@bucket/a#1.tif", "s3://bucket/a#1.tif"),
+        (
+            "/vsizip//vsicurl/https://me:pw@host/a.zip?sig=a/b",
+            "/vsizip//vsicurl/https://host/a.zip",
+        ),
+        ("/vsicurl?url=https://host/a.tif&header.key=abc", "/vsicurl"),
+        ("me:a@b/why?#.tif", "me:a@b/why?#.tif"),
         ("https:/me:pass@host/f.gpkg", "https:/host/f.gpkg"),
         ("s3://bucket/a@2x.tif", "s3://bucket/a@2x.tif"),
     ],
 )
 def test_secrets_are_stripped(text, expected):
-    assert without_secrets(text) == expected
+    assert display_name(text) == expected
 
 
 @pytest.mark.usefixtures("folder")

@@ -40,7 +40,9 @@ def test_tables_hold_the_counts_layer_and_no_formula(job):
         rows = list(csv.DictReader(file))
     assert [row["'=name"] for row in rows] == list(TEXTS.values())
     assert {row["height"] for row in rows} == {"-1.5"}
-    assert np.array_equal([float(r["count"] or "nan") for r in rows], counts["count"], True)
+    assert np.array_equal(
+        [float(r["count"] or "nan") for r in rows], counts["count"].round(2), True
+    )
     stored = gpd.read_parquet("t.parquet")
     assert_frame_equal(stored, counts)
     assert stored.crs == CRS

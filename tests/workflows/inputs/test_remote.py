@@ -5,11 +5,13 @@ import os
 import subprocess
 import sys
 from contextlib import contextmanager
+from xml.sax.saxutils import escape
 
 import boto3
 import numpy as np
 import pytest
 import rasterio
+import rasterio.shutil
 import trustme
 from botocore.config import Config
 
@@ -21,7 +23,8 @@ from countgeo_pipeline.imagery.reader import read_window
 from countgeo_pipeline.imagery.scene import open_scene
 from tests.support import noise, read_layer, write_raster
 from tests.workflows import range_server
-from tests.workflows.range_server import TOKEN
+from tests.workflows.range_server import LOGIN, TOKEN
+from tests.workflows.rig import run_cli
 
 PIXELS = noise(512, 512)
 CORNER = Box(448, 448, 512, 512)
@@ -50,7 +53,7 @@ def serving(*arguments, folder):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
-    for name in ("open", "signed", "flaky", "dying"):
+    for name in ("open", "signed", "private", "flaky", "dying"):
         write_raster(folder / f"{name}.tif", PIXELS, tiled=True, blockxsize=64, blockysize=64)
     return folder
 
@@ -155,10 +158,17 @@ def test_urls_count_as_the_file_does_and_keep_their_secrets(
 ):
     presigned = s3.generate_presigned_url("get_object", {"Bucket": "flights", "Key": "may/a.tif"})
     good = [folder / "open.tif", f"{https}/signed.tif?{TOKEN}", "s3://flights/may/a.tif", presigned]
-    good.append(f"{https}/open.tif".replace("//", "//me:s3cr3t@"))
+    good.append(f"{https}/private.tif".replace("//", f"//{LOGIN}@"))
     bad = [f"{https}/gone.tif?{TOKEN}", f"{https}/dying.tif?{TOKEN}", "s3://flights/gone.tif"]
     out = tmp_path / "counts.gpkg"
-    result = countgeo.infer(good + bad, out, model=lively_model, overlap="separate", points=False)
+    result = countgeo.infer(
+        good + bad,
+        out,
+        model=lively_model,
+        overlap="separate",
+        points=False,
+        csv=tmp_path / "a.csv",
+    )
 
     assert set(result.failed) == {url.partition("?")[0] for url in bad}
     counts = read_layer(out, "counts").set_index("scene")["count"].dropna()
@@ -190,3 +200,44 @@ def test_a_refused_signature(https, lively_model, tmp_path, assert_no_secrets):
     assert_no_secrets(
         refusal.getrepr(style="native"), countgeo.inspect(url, labels=url, fields=url)
     )
+
+
+@pytest.mark.parametrize("name", ["signed", "dying", "gone"])
+def test_a_url_inside_a_nested_vrt(https, folder, lively_model, tmp_path, assert_no_secrets, name):
+    def write_vrt(path, source):
+        rasterio.shutil.copy(folder / "open.tif", path, driver="VRT")
+        path.write_text(path.read_text().replace(">open.tif<", f">{escape(source)}<"))
+        return path
+
+    url = f"/vsicurl/{https}/{name}.tif?{TOKEN}".replace("//", "//me:s3cr3t@").replace(" ", "%20")
+    inner = write_vrt(folder / "inner.vrt", url)
+    scenes = [write_vrt(folder / "outer.vrt", inner.name), folder / "open.tif"]
+    result = countgeo.infer(scenes, tmp_path / "a.gpkg", model=lively_model, overlap="separate")
+    assert len(result.failed) == (name != "signed")
+    assert_no_secrets(result, countgeo.report(result.out))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *(f"infer a.tif --{option} URL" for option in ("out", "fields", "csv", "density", "model")),
+        *(f"infer a.tif --{option} URL" for option in ("slurm", "scheduler", "config")),
+        *("plots --corners URL --rows 1 --columns 1", "plots a.tif --grid 9m --out URL"),
+        *("recount URL", "report URL", "report a.gpkg --scenes a.tif URL", "demo --out URL"),
+        *("evaluate a.tif --report URL", "refine a.tif --labels URL", "train a.tif --init URL"),
+    ],
+)
+def test_a_url_where_a_local_file_is_wanted(command, lively_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COUNTGEO_MODEL", str(lively_model))
+    write_raster("a.tif", noise(64, 64))
+    url = f"https://{LOGIN}@127.0.0.1:1/a.gpkg?{TOKEN}"
+    result = run_cli(*(url if word == "URL" else word for word in command.split()))
+    assert result.exit_code == 2
+    assert "s3cr3t" not in result.output
+    assert "t0k3n" not in result.output
+
+
+def test_a_url_that_could_name_two_hosts_is_not_read():
+    with pytest.raises(InputError, match=r"^https://127.0.0.1:1/a.tif has a URL.*%2F"):
+        open_scene("https://me:12/s3cr3t@127.0.0.1:1/a.tif")

@@ -1,8 +1,6 @@
 """The `demo` function: the whole job, on imagery that it draws itself."""
 
 import logging
-import sqlite3
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +11,7 @@ from countgeo.errors import InputError
 from countgeo.inputs.options import PathLike
 from countgeo.inputs.units import parse_seconds
 from countgeo_pipeline.output.files import check_destination
+from countgeo_pipeline.output.geopackage import query
 from countgeo_pipeline.synthetic import draw_trial
 
 _NOTICE = "SYNTHETIC.txt"
@@ -60,9 +59,9 @@ def demo(
     labelled, scene = folder / "labelled.tif", folder / "trial.tif"
     plants, plots = folder / "plants.gpkg", folder / "plots.gpkg"
     first, second = draw_trial(3, 6, abs(seed)), draw_trial(3, 6, abs(seed) + 1, easting=500_100)
-    first.write_scene(labelled)
+    first.write_scene(labelled.absolute())  # rasterio would read `file:a/b.tif` as a URL.
     first.write_plants(plants)
-    second.write_scene(scene)
+    second.write_scene(scene.absolute())
     second.write_plots(plots)
 
     model = train(
@@ -76,8 +75,7 @@ def demo(
         id_column="plot",
         overwrite=True,
     )
-    with closing(sqlite3.connect(counts.out)) as database:
-        query = 'SELECT plot, true_count, "count", gsp_count, point_count FROM counts'
-        rows = [DemoPlot(*row) for row in database.execute(query)]
+    sql = 'SELECT plot, true_count, "count", gsp_count, point_count FROM counts'
+    rows = [DemoPlot(*row) for row in query(counts.out, sql)]
     error = sum(abs(row.count - row.true) for row in rows) / sum(row.true for row in rows)
     return DemoResult(scene, counts.out, report(counts.out, overwrite=True).out, rows, 100 * error)

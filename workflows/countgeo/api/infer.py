@@ -2,7 +2,7 @@
 
 import logging
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from countgeo_pipeline.output.exports import Exports
 from countgeo_pipeline.output.extending import find_previous
 from countgeo_pipeline.output.journal import Journal, open_journal
 from countgeo_pipeline.output.reader import Output
-from countgeo_pipeline.output.settings import Totals
+from countgeo_pipeline.output.totals import Totals
 from countgeo_pipeline.statistics.intervals import NO_INTERVALS
 from countgeo_pipeline.tiling.mosaics import Overlap
 
@@ -103,14 +103,13 @@ def infer(
                 run.complete(cluster, batch_size)
             previous = _published(run, previous, out, fingerprint, journal)
             failed, tiles_counted = run.request.survey.errors, run.tiles_counted
-        totals = previous.settings.totals
-        assert totals
+        totals = previous.totals
         if not totals.has_intervals:
             log.warning(NO_INTERVALS)
         exported = exports.write(out, journal)
 
     return InferResult(
-        **asdict(totals),
+        **vars(totals),
         out=out,
         exports=exported,
         scenes=len(images),

@@ -11,13 +11,13 @@ import pyarrow as pa
 import shapely
 
 from countgeo.errors import InputError
-from countgeo.inputs.destinations import check_geopackage, check_replaceable
+from countgeo.inputs.destinations import check_geopackage
 from countgeo.inputs.units import Length
 from countgeo_pipeline.arrays import Shapes
 from countgeo_pipeline.imagery.scene import Scene, SceneOptions, open_scene
 from countgeo_pipeline.imagery.sources import Sources, as_list, find_images
-from countgeo_pipeline.output.files import replacing
-from countgeo_pipeline.output.geopackage import GEOMETRY, Layer, check_closed, write_layer
+from countgeo_pipeline.output.geopackage import GEOMETRY, Layer
+from countgeo_pipeline.output.updating import check_layer_replaceable, save_layer
 from countgeo_pipeline.plots.corners import Corners, GivenCorners, read_corners
 from countgeo_pipeline.plots.design import join_design
 from countgeo_pipeline.plots.squares import metric_crs, squares_over
@@ -63,7 +63,7 @@ def plots(
     """
     out = Path(out)
     check_geopackage(out, [design, corners if _is_file(corners) else None])
-    _check_free(out, overwrite)
+    check_layer_replaceable(out, "plots", None, overwrite)
     if join and not design:
         raise InputError("--join needs --design.")
     options = SceneOptions(bands=_ONE_BAND, scene_crs=scene_crs)
@@ -97,16 +97,9 @@ def plots(
         table = with_field_ids(table)
 
     table = table.append_column(GEOMETRY, pa.array(shapely.to_wkb(shapes), pa.binary()))
-    with replacing(out) as draft:
-        write_layer(draft, Layer("plots", [table], "Polygon", crs))
-        _check_free(out, overwrite)
+    check_layer_replaceable(out, "plots", None, overwrite)  # Another run may have written it.
+    save_layer(out, Layer("plots", [table], "Polygon", crs))
     return PlotsResult(out, len(table), *size, "m" if crs else "px", crs)
-
-
-def _check_free(out: Path, overwrite: bool) -> None:
-    check_replaceable(out, overwrite)
-    if out.exists():
-        check_closed(out)  # Its log would be applied to the new file.
 
 
 def _is_file(corners: GivenCorners | None) -> TypeGuard[str | Path]:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,12 @@ from countgeo.inputs.destinations import check_geopackage, check_replaceable
 from countgeo.inputs.options import PathLike
 from countgeo_pipeline.fields.fields import FieldOptions
 from countgeo_pipeline.output.exports import Exports
+from countgeo_pipeline.output.extending import find_previous
 from countgeo_pipeline.output.journal import open_journal
 from countgeo_pipeline.output.reader import Output
 from countgeo_pipeline.output.recounts import placed_on, recounted_layers
 from countgeo_pipeline.output.scene_paths import moved
-from countgeo_pipeline.output.settings import Totals
+from countgeo_pipeline.output.totals import Totals
 from countgeo_pipeline.output.writer import publish
 from countgeo_pipeline.statistics.intervals import NO_INTERVALS
 
@@ -53,6 +54,7 @@ def recount(
     field_options = FieldOptions(fields=fields, **options)
     with open_journal(out) as journal:
         check_replaceable(out, overwrite)
+        find_previous(out, overwrite)  # It refuses a file that cannot be written into.
         if not (opened := field_options.open_fields()):
             raise InputError("recount needs --fields, with the polygons to count in.")
         placed = placed_on(source, opened)
@@ -71,4 +73,4 @@ def recount(
     if not totals.has_intervals:
         log.warning(NO_INTERVALS)
     seconds = round(time.monotonic() - started, 2)
-    return RecountResult(**asdict(totals), out=out, exports=exported, seconds=seconds)
+    return RecountResult(**vars(totals), out=out, exports=exported, seconds=seconds)

@@ -1,7 +1,7 @@
 """The `refine` function: PET's annotation refinement, with the labels as queries."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,8 @@ from countgeo_pipeline.imagery.window import read_mosaic
 from countgeo_pipeline.labels.area import LabelledArea
 from countgeo_pipeline.labels.pairing import pair_files
 from countgeo_pipeline.labels.refined import Refined, check_format, write_refined
+from countgeo_pipeline.output.files import check_destination
+from countgeo_pipeline.output.updating import check_layer_replaceable
 
 _BATCH_PX = 2**20
 _NEAR_PX = 8
@@ -61,7 +63,7 @@ def refine(
     """
     out, inputs, stored = Path(out), Inputs(**options), open_model(model)
     card = stored.model.card
-    check_replaceable(out, overwrite, [labels, inputs.regions])
+    _check_out(out, overwrite, [labels, inputs.regions])
     if not card.architecture.pet:
         raise InputError(
             f"{stored.path} has no PET head, so it finds no points. Train one on dots."
@@ -72,7 +74,7 @@ def refine(
     scenes = [area.scene for area in areas]
     check_format(out, scenes)
     if not labels or Path(labels).is_dir():
-        check_replaceable(out, overwrite, pair_files(Path(labels) if labels else None, scenes))
+        _check_out(out, overwrite, pair_files(Path(labels) if labels else None, scenes))
 
     counter = Counter(stored.model, scale, device, precision, calibration=Calibration(threshold=0))
     refined, done = [], 0
@@ -84,10 +86,19 @@ def refine(
                 done += len(rows)
                 report(done / total, area.scene.name)
             refined.append(_moved_labels(area, found, scale, card.calibration.threshold / 2))
+    _check_out(out, overwrite, [])  # Another run may have finished meanwhile.
     write_refined(out, refined)
     shifts_px = np.concatenate([item.shifts_px for item in refined])
     doubtful = sum(int(item.doubtful.sum()) for item in refined)
     return RefineResult(out, len(shifts_px), doubtful, float(shifts_px.mean()))
+
+
+def _check_out(out: Path, overwrite: bool, inputs: Iterable[PathLike | None]) -> None:
+    if out.suffix.lower() == ".gpkg":
+        check_destination(out, inputs)
+        check_layer_replaceable(out, "points", "shift_px", overwrite)
+    else:
+        check_replaceable(out, overwrite, inputs)
 
 
 def _find_objects(area: LabelledArea, counter: Counter) -> Iterator[tuple[Ints, Points]]:

@@ -5,8 +5,6 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from countgeo.errors import InputError
 from countgeo.progress import progress
 from countgeo.reporting.chips import Chip, cut_chip
@@ -34,17 +32,6 @@ class ReportResult:
     chips: int
     scenes_not_shown: dict[str, str]
     """The scenes that a picture needed and that could not be read, each with the reason."""
-
-
-@dataclass(frozen=True)
-class _Total:
-    """The totals of one group, or of the whole run if it has no groups."""
-
-    name: str
-    count: float
-    rows: int
-    flagged: int
-    not_covered: int
 
 
 @closing_rasters()
@@ -78,7 +65,6 @@ def report(
         )
 
     data, left_out = pack(results)
-    totals = _totals(results)
     write_page(
         out,
         overwrite,
@@ -86,7 +72,7 @@ def report(
         ["map.js", "table.js", "counts.js"],
         title=counts.name,
         results=results,
-        totals=totals,
+        totals=results.totals,
         flags=Counter(filter(None, results.flags)).most_common(),
         chips=cut,
         lost=list(finder.lost.items()),
@@ -95,8 +81,7 @@ def report(
         data=data,
         left_out=left_out,
     )
-    flagged = sum(total.flagged for total in totals)
-    return ReportResult(out, len(results), flagged, len(cut), finder.lost)
+    return ReportResult(out, len(results), results.totals.rows_flagged, len(cut), finder.lost)
 
 
 def _cut_chips(results: Results, finder: SceneFinder, wanted: int) -> list[Chip]:
@@ -106,14 +91,3 @@ def _cut_chips(results: Results, finder: SceneFinder, wanted: int) -> list[Chip]
             chips.append(cut_chip(results, finder, doubt))
             advance(len(chips) / len(doubts), "")
     return chips
-
-
-def _totals(results: Results) -> list[_Total]:
-    (names, groups), counts = results.groups, results.numbers("count")
-    rows, flagged, not_covered = (
-        np.bincount(groups, marked).astype(int).tolist()
-        for marked in (None, list(map(bool, results.flags)), np.isnan(counts))
-    )
-    sums = np.bincount(groups, np.nan_to_num(counts))
-    sums[np.equal(rows, not_covered)] = np.nan  # Not seen must not read as zero.
-    return list(map(_Total, names, sums.tolist(), rows, flagged, not_covered))

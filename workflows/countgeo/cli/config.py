@@ -1,5 +1,6 @@
 """`--config FILE.toml`, which gives any command's options."""
 
+import os
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,14 @@ _ALSO_READS = {"inspect": "infer"}
 """`inspect` checks a job before it runs, so it reads the job's own file."""
 
 
-def _load(ctx: click.Context, param: click.Parameter, path: Path | None) -> None:
+def _load(ctx: click.Context, param: click.Parameter, name: str | None) -> None:
     """Settings stand at the top of the file, or in a table named after their command."""
-    if path is None:
+    if name is None:
         return
+    if not os.path.exists(name) or (path := Path(name)).is_dir():  # noqa: PTH110 (any length)
+        from countgeo_pipeline.imagery.remote import display_name  # GDAL is slow to import.
+
+        raise click.BadParameter(f"{display_name(name)} does not exist, or is not a local file.")
     try:
         document = tomllib.loads(path.read_text("utf-8-sig"))
     except ValueError as error:
@@ -86,7 +91,7 @@ def _default(ctx: click.Context, path: Path, key: str, value: Any) -> tuple[str,
 
 config = click.option(
     "--config",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="FILE",
     callback=_load,
     is_eager=True,
     expose_value=False,

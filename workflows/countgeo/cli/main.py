@@ -2,8 +2,10 @@
 
 import gc
 import logging
+import os
 import signal
 import sys
+import time
 from datetime import datetime
 from typing import Any
 
@@ -27,9 +29,16 @@ class _Refusal(click.ClickException):
 
 
 class _Commands(click.Group):
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if command := super().get_command(ctx, cmd_name):
+            command.allow_extra_args = True  # `prints_result` refuses them.
+        return command
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except KeyboardInterrupt:  # Click would exit with status 1.
+            raise SystemExit(128 + signal.SIGINT) from None
         except (InputError, ModelError) as error:
             raise _Refusal(str(error)) from error
         except (ClusterError, OSError, FloatingPointError) as error:
@@ -41,8 +50,8 @@ class _Stderr(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         level = "" if record.levelno == logging.INFO else f"{record.levelname.title()}: "
-        time = datetime.fromtimestamp(record.created).astimezone().isoformat(timespec="seconds")
-        stamp = "" if sys.stderr.isatty() else f"{time} "  # A job's log is read days later.
+        when = datetime.fromtimestamp(record.created).astimezone().isoformat(timespec="seconds")
+        stamp = "" if sys.stderr.isatty() else f"{when} "  # A job's log is read days later.
         print(stamp + level + record.getMessage(), file=sys.stderr, flush=True)
 
 
@@ -63,18 +72,33 @@ def cli() -> None:
     log.setLevel(logging.INFO)
 
 
-def _stop(number: int, frame: object) -> None:
-    """Exit by an exception, so that half-written files are removed and SLURM jobs cancelled."""
-    signal.signal(number, signal.SIG_IGN)  # SLURM and systemd may signal again meanwhile.
-    raise SystemExit(128 + number)
+class _Stopper:
+    """Raises on SIGTERM or Ctrl-C, so that drafts are removed and SLURM jobs are cancelled."""
+
+    status: int | None = None
+    _first_s = 0.0
+
+    def __call__(self, number: int, frame: object) -> None:
+        if self.status is None:
+            self.status, self._first_s = 128 + number, time.monotonic()
+            raise SystemExit(self.status)
+        # SLURM, systemd and `timeout` signal twice. A later Ctrl-C is a user who will not wait.
+        if number == signal.SIGINT and time.monotonic() - self._first_s > 1:
+            os._exit(self.status)
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, _stop)
+    stopper = _Stopper()
+    signal.signal(signal.SIGTERM, stopper)
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:  # As it is in a shell's background job.
+        signal.signal(signal.SIGINT, stopper)
     # Importing torch makes a million lasting objects. Searching them for cycles, again and again
     # as they are made and once more at exit, takes a second.
     gc.set_threshold(100_000)
     try:
-        cli(prog_name="countgeo")
+        # On Windows, Click would expand wildcards and variables in every path.
+        cli(prog_name="countgeo", windows_expand_args=False)
     finally:
         gc.freeze()
+        if stopper.status:  # A library may have turned the handler's exception into another.
+            raise SystemExit(stopper.status)

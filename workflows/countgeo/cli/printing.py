@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from countgeo.api.infer import InferResult
     from countgeo.api.recount import RecountResult
     from countgeo.counting.scoring import Accuracy
+    from countgeo_pipeline.output.totals import GroupTotals, Totals
 
 
 _EXIT_STATUSES = {"failed": 3, "problems": 2}
@@ -31,6 +32,11 @@ def prints_result(print_text: Callable[[Any], None]) -> Callable[..., None]:
     @config
     @wraps(print_text)
     def run(as_json: bool, **arguments: Any) -> None:
+        if extra := click.get_current_context().args:  # Click's own message would quote a URL.
+            raise click.UsageError(
+                f"Got {len(extra)} more arguments than expected. Quote a path that has spaces, and "
+                "repeat an option for each of its values."
+            )
         result = getattr(countgeo, print_text.__name__)(**arguments)
         if as_json:
             click.echo(json.dumps(asdict(result), indent=2, default=str))
@@ -52,10 +58,12 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 def print_totals(result: "InferResult | RecountResult") -> None:
-    click.echo(
-        f"{result.out}: count {result.count:,.0f}, rows {result.rows:,}, "
-        f"points {result.points:,}, in {result.seconds:.1f} s."
-    )
+    if len(result.groups) > 1:
+        click.echo(f"{result.out}: rows {result.rows:,}, in {result.seconds:.1f} s.")
+        for group in result.groups:
+            click.echo(f"  {group.name}: {_figures(group)}.")
+    else:
+        click.echo(f"{result.out}: {_figures(result)}, in {result.seconds:.1f} s.")
     if result.rows_not_covered:
         click.echo(f"Rows not covered, and so with no count: {result.rows_not_covered:,}.")
     if result.rows_flagged:
@@ -79,6 +87,18 @@ def print_accuracy(accuracy: "Accuracy") -> None:
             f"recall {points.recall:.3f}, F {points.f:.3f}, "
             f"position error {_cell(points.position_error)} {points.unit}"
         )
+
+
+def _figures(totals: "Totals | GroupTotals") -> str:
+    count = (
+        "no count (nothing is covered)" if totals.count is None else f"count {totals.count:z,.0f}"
+    )
+    text = f"{count}, rows {totals.rows:,}"
+    if totals.points or totals.points_outside:
+        text += f", points {totals.points:,}"
+    if totals.points_outside:
+        text += f" (and {totals.points_outside:,} outside the fields)"
+    return text
 
 
 def _cell(value: object) -> str:

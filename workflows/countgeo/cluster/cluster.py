@@ -12,6 +12,7 @@ from countgeo.errors import InputError
 from countgeo.inputs.options import PathLike
 from countgeo.inputs.units import parse_seconds
 from countgeo_models.inference.devices import choose_device
+from countgeo_pipeline.imagery.remote import display_name
 
 _MAX_WORKERS = 1024
 
@@ -36,6 +37,8 @@ class Cluster:
     ) -> "Cluster":
         if workers is not None and not 1 <= workers <= _MAX_WORKERS:
             raise InputError(f"--workers must be from 1 to {_MAX_WORKERS}, not {workers}.")
+        if scheduler and (name := display_name(str(scheduler))) != str(scheduler):
+            raise InputError(f"--scheduler {name} takes no password or query. Dask uses TLS keys.")
         if scheduler and (workers or slurm):
             other = "--slurm" if slurm else "--workers"
             raise InputError(f"{other} is for a new cluster, and --scheduler joins one. Pass one.")

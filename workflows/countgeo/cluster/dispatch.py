@@ -12,7 +12,15 @@ from typing import Any
 from distributed import Client, Future, KilledWorker, Scheduler, SchedulerPlugin
 
 from countgeo.cluster.existing import no_workers
-from countgeo.cluster.worker import Hardware, Job, Outcome, UnseenError, count_tiles, probe
+from countgeo.cluster.worker import (
+    Hardware,
+    Job,
+    Outcome,
+    PickledTiles,
+    UnseenError,
+    count_tiles,
+    probe,
+)
 from countgeo.errors import ClusterError
 from countgeo_pipeline.tiling.plan import Tile
 
@@ -65,8 +73,8 @@ class Dispatcher:
             # Tasks shrink towards the end, so that no thread is left working alone.
             while len(running) < room and (batch := _take(tiles, min(largest_px, pixels // room))):
                 pixels -= sum(tile.box.area for tile in batch)
-                future = self._submit(count_tiles, _job_name(self._client.id), pickle.dumps(batch))
-                running[future] = batch
+                pickled = PickledTiles(pickle.dumps(batch))
+                running[self._submit(count_tiles, _job_name(self._client.id), pickled)] = batch
 
         top_up()
         while running:

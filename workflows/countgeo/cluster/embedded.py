@@ -3,9 +3,12 @@
 import logging
 import math
 import os
+import signal
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from multiprocessing import resource_tracker
 
 import dask
 import torch
@@ -83,9 +86,10 @@ def start(workers: int | None, device: str) -> Iterator[Client]:
     scheduler = {"cls": Scheduler, "options": private | {"port": 0}}
     with dask.config.set(PRIVATE_CONFIG), _process_state_kept():
         try:
-            cluster = SpecCluster(
-                specs, scheduler, security=security, silence_logs=logging.CRITICAL
-            )
+            with _ctrl_c_blocked() if len(plans) > 1 else nullcontext():
+                cluster = SpecCluster(
+                    specs, scheduler, security=security, silence_logs=logging.CRITICAL
+                )
         except RuntimeError as error:
             raise ClusterError(
                 f"The workers cannot start ({error.__cause__ or error}). Check that TMPDIR has "
@@ -93,6 +97,20 @@ def start(workers: int | None, device: str) -> Iterator[Client]:
             ) from error
         with cluster, Client(cluster, set_as_default=False, direct_to_workers=True) as client:
             yield client
+
+
+@contextmanager
+def _ctrl_c_blocked() -> Iterator[None]:
+    """Processes started in the block inherit this, and so are safe before `_IGNORE_CTRL_C` runs."""
+    if sys.platform == "win32":
+        yield
+        return
+    resource_tracker.ensure_running()  # Starting it later would unblock the signal.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _visible_gpus() -> list[str]:

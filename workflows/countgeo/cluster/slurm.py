@@ -20,6 +20,7 @@ from tornado.ioloop import PeriodicCallback
 from countgeo.cluster.embedded import LOOPBACK, PRIVATE_CONFIG, PRIVATE_ENVIRONMENT, SPARE_THREADS
 from countgeo.cluster.existing import await_workers
 from countgeo.errors import ClusterError, InputError
+from countgeo_pipeline.output.files import as_url
 
 _RESERVED = ("processes", "n_workers", "security", "protocol")
 """Settings that countgeo fixes: one process for each job, so that none shares a GPU, and TLS."""
@@ -36,6 +37,8 @@ class Slurm:
 
     @classmethod
     def read(cls, path: Path) -> "Slurm":
+        if url := as_url(path):
+            raise InputError(f"{url} is a URL. Give --slurm a local file.")
         if not find_spec("dask_jobqueue"):
             raise InputError("--slurm needs dask-jobqueue. Install countgeo with its slurm extra.")
         try:

@@ -40,6 +40,13 @@ class UnseenError(SceneError):
     worker: str
 
 
+@dataclass(frozen=True, repr=False)
+class PickledTiles:
+    """Tiles that the scheduler need not deserialise, and whose URLs Dask's logs cannot show."""
+
+    data: bytes
+
+
 @dataclass(frozen=True)
 class Hardware:
     precision: str
@@ -97,9 +104,9 @@ def probe(device: str, precision: str) -> Hardware:
     return Hardware(choose_precision(precision, chosen), chosen.type == "cuda")
 
 
-def count_tiles(job_name: str, pickled_tiles: bytes) -> list[Outcome]:
-    """The Dask task. The tiles come pickled, so that the scheduler need not deserialise them."""
-    job, tiles = get_worker().plugins[job_name], pickle.loads(pickled_tiles)
+def count_tiles(job_name: str, pickled: PickledTiles) -> list[Outcome]:
+    """The task that Dask runs."""
+    job, tiles = get_worker().plugins[job_name], pickle.loads(pickled.data)
     assert isinstance(job, Job)
     # A tile for each core beats all cores on one tile, whose layers are too small to share.
     torch.set_num_threads(1)

@@ -32,7 +32,7 @@ class StoredModel:
 def model_path(name: str | Path | None) -> Path:
     """A file of that name, or else the bundled model of that name."""
     path = Path(name or os.environ.get("COUNTGEO_MODEL") or DEFAULT_MODEL)
-    return path if path.is_file() else BUNDLED.get(str(path), path)
+    return path if as_url(path) or path.is_file() else BUNDLED.get(str(path), path)
 
 
 def open_model(name: str | Path | None) -> StoredModel:

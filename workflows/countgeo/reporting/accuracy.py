@@ -13,6 +13,7 @@ from countgeo.reporting.charts import learning_curve, predicted_against_true
 from countgeo.reporting.examples import choose, illustrate
 from countgeo.reporting.page import write_page
 from countgeo_models.card import Card
+from countgeo_pipeline.imagery.remote import display_name
 
 _LONGEST_LIST = 8
 
@@ -68,4 +69,5 @@ def _flattened(values: Mapping[str, object], prefix: str = "") -> Iterator[tuple
 
 
 def _text(value: object) -> str:
-    return f"{value:.6g}" if isinstance(value, float) else str(value)
+    """An option's value as text. An image may be a URL, which is shown by its name."""
+    return f"{value:.6g}" if isinstance(value, float) else display_name(str(value))

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
-from countgeo.reporting.page import censored
 from countgeo.reporting.results import Results
 from countgeo_pipeline.arrays import Floats, Ints, Shapes
 from countgeo_pipeline.geometry.crs import metres_per_unit
@@ -91,7 +90,7 @@ def _column(name: str, column: pa.ChunkedArray) -> dict[str, Any]:
 def _text(value: object) -> str | None:
     if value is None:
         return None
-    text = censored(str(value))
+    text = str(value)
     return text if len(text) <= _MAX_TEXT else text[:_MAX_TEXT] + "\N{HORIZONTAL ELLIPSIS}"
 
 

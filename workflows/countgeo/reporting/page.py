@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-import re
+import os
 from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
@@ -12,18 +12,18 @@ from markupsafe import Markup
 
 import countgeo
 from countgeo.errors import InputError
-from countgeo_pipeline.imagery.remote import without_secrets
-from countgeo_pipeline.output.files import check_destination, replacing
+from countgeo_pipeline.output.files import check_destination, keep_dated_copy, replacing
 
 _TEMPLATES = Path(__file__).with_name("templates")
+_FOOTER = b"<footer>Written by countgeo "
 
 
 def check_report(path: Path, overwrite: bool, others: Iterable[str | Path | None] = ()) -> None:
     """Refuse, before any work, a report that cannot be written. `others` are the run's files."""
+    check_destination(path, option="the report")
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"A report is a web page, so {path} must end in .html.")
-    check_destination(path, option="the report")
-    if any(other and Path(other).resolve() == path.resolve() for other in others):
+    if any(other and os.path.realpath(other) == str(path.resolve()) for other in others):
         raise InputError(f"{path} is another of this command's files. Give the report its own.")
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists, and would be lost. Pass --overwrite, or another name.")
@@ -37,7 +37,6 @@ def write_page(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: censored(value) if type(value) is str else value,
         trim_blocks=True,
         lstrip_blocks=True,
     )
@@ -53,13 +52,8 @@ def write_page(
     with replacing(path) as draft:
         draft.write_text(text, "utf-8", errors="replace", newline="\n")
         check_report(path, overwrite)  # Another run may have finished meanwhile.
-
-
-def censored(text: str) -> str:
-    """Any text, without the passwords and tokens of the URLs in it."""
-    if ":/" not in text and "/vsi" not in text:
-        return text
-    return re.sub(r"(/vsi|:/)\S+", lambda url: without_secrets(url[0]), text)
+        if path.exists() and _FOOTER not in path.read_bytes():
+            keep_dated_copy(path, "was not a report of countgeo's")
 
 
 def data_url(kind: str, content: bytes) -> Markup:

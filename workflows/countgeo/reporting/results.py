@@ -13,8 +13,10 @@ from countgeo.errors import InputError
 from countgeo_pipeline.arrays import Floats, Ints
 from countgeo_pipeline.fields.vectors import Vectors, read_vectors
 from countgeo_pipeline.imagery.remote import display_name
+from countgeo_pipeline.output.files import as_url
 from countgeo_pipeline.output.measures import NOT_COVERED
 from countgeo_pipeline.output.reader import Output
+from countgeo_pipeline.output.totals import Totals
 
 MAX_ROWS = 1_000_000
 _GIVE_COUNTS = "Give the GeoPackage that countgeo infer wrote."
@@ -24,12 +26,11 @@ _GIVE_COUNTS = "Give the GeoPackage that countgeo infer wrote."
 class Results:
     output: Output
     counts: Vectors
-    points: int | None
-    """The number of points, or None for a run with --no-points."""
+    totals: Totals
 
     @classmethod
     def read(cls, path: Path) -> "Results":
-        if not path.is_file():
+        if as_url(path) or not path.is_file():
             raise InputError(f"{display_name(str(path))} is not a local file. {_GIVE_COUNTS}")
         output = Output.open(path)
         if not 0 < (rows := output.row_count("counts")) <= MAX_ROWS:
@@ -40,8 +41,7 @@ class Results:
         counts = read_vectors(path, "counts", _GIVE_COUNTS)
         if lost := {"field_id", "count", "coverage"} - set(counts.attributes.column_names):
             raise InputError(f"{path} has lost a column ({min(lost)}). {_GIVE_COUNTS}")
-        points = output.row_count("points") if output.settings.rules.blend.pet else None
-        return cls(output, counts, points)
+        return cls(output, counts, output.settings.sum_layers(path))
 
     def __len__(self) -> int:
         return len(self.counts.shapes)
@@ -49,6 +49,10 @@ class Results:
     @property
     def crs(self) -> str | None:
         return self.counts.crs
+
+    @property
+    def has_points(self) -> bool:
+        return self.output.settings.rules.blend.pet
 
     @property
     def has_fields(self) -> bool:
@@ -98,4 +102,4 @@ class Results:
         """The (n, 2) points in an area of the map that belong to a row's scene or group."""
         column = "scene" if self.name_column == "scene" else self.group_column
         only = {column: str(self.row(row)[column])} if column else {}
-        return self.output.points_in(area, only, limit) if self.points else np.empty((0, 2))
+        return self.output.points_in(area, only, limit) if self.has_points else np.empty((0, 2))

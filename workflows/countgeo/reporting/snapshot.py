@@ -2,27 +2,25 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from countgeo.errors import InputError
-from countgeo_pipeline.output.geopackage import is_being_edited
+from countgeo_pipeline.output.files import as_url
+from countgeo_pipeline.output.geopackage import connect, is_being_edited
 
 
 @contextmanager
 def as_saved(path: Path) -> Iterator[Path]:
     """The file itself or, while it is open, a copy that holds the edits saved so far."""
-    if not (path.is_file() and is_being_edited(path)):
+    if as_url(path) or not (path.is_file() and is_being_edited(path)):
         yield path
         return
     with TemporaryDirectory(prefix="countgeo-") as folder:
         copy = Path(folder, path.name)
         try:
-            with (
-                closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as source,
-                closing(sqlite3.connect(copy)) as target,
-            ):
+            with connect(path.resolve(), mode="ro") as source, connect(copy) as target:
                 # Take the lock here, with a time limit. The backup would wait for ever.
                 source.executescript("BEGIN; SELECT count(*) FROM sqlite_master")
                 source.backup(target)
