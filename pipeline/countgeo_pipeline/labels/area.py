@@ -23,6 +23,8 @@ class LabelledArea:
     negatives: Floats = field(default_factory=lambda: np.empty((0, 2)))
     vouched: bool = False
     """Whether the labels' format says that they are complete, however sparse they look."""
+    name: str = ""
+    """The field that this is, or is a piece of. Pieces with one name are scored together."""
 
     @property
     def count(self) -> float:

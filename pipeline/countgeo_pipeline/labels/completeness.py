@@ -1,92 +1,108 @@
-"""Telling a scene that is labelled all over from one where only a few places were dotted."""
+"""Telling imagery that is labelled all over from imagery that is dotted only in places."""
 
 import logging
-from typing import Literal
+from dataclasses import replace
 
 import numpy as np
 import shapely
 
-from countgeo_pipeline.arrays import Floats, Shapes
+from countgeo_pipeline.arrays import Floats, Mask
 from countgeo_pipeline.errors import InputError
-from countgeo_pipeline.imagery.reader import valid_share
+from countgeo_pipeline.fields.fields import Fields
 from countgeo_pipeline.labels.area import LabelledArea
+from countgeo_pipeline.labels.gaps import Gaps, gap_radius_px, gap_share
+from countgeo_pipeline.labels.look_alikes import look_alike_ratio
+from countgeo_pipeline.labels.options import Unlabelled
 
-Unlabelled = Literal["empty", "unknown"]
-
-FEW_SCENES = 3
-"""Up to this many images are taken to be mosaics, which may be only partly labelled."""
+_FEW_SCENES = 3
+"""Up to this many images are taken to be mosaics, and each is checked by itself."""
 _LARGE_SIDE_PX = 2500
-"""In a larger set, an image smaller than this square is taken to be fully labelled."""
-_SMALL_PART = 0.25
-_NEARLY_ALL = 0.7
+"""So is any image that is larger than this square."""
+_MANY_DOTS = 100
+_LARGE_GAP = 0.35
+"""So much of a mosaic with no dots always needs explaining. Urban trees leave about a quarter."""
+_LARGE_PART = 0.25
+"""Fewer of the objects than this may seem to be unlabelled, or of the regions be empty."""
+_FEW_DOTS = 12
+"""A gap that would hold fewer dots than this, or an image that does, shows nothing."""
+_ANSWERS = (
+    "Pass --regions with the polygons that were labelled, --unlabelled unknown to use only the "
+    "area around the labels, or --unlabelled empty if the rest holds no objects."
+)
 
 log = logging.getLogger("countgeo")
 
 
-def labelled_region(
-    labelled: LabelledArea, unlabelled: Unlabelled | None, skips: bool
-) -> shapely.Geometry:
-    """The whole scene or, with `--unlabelled unknown`, the area around its dots.
+def labelled_parts(
+    areas: list[LabelledArea], unlabelled: Unlabelled | None, skipped: int, by_image: bool
+) -> list[LabelledArea]:
+    """The parts of whole images in which every object is labelled. Asks if that is in doubt.
 
-    When that option `skips` unlabelled images, small labelled ones count as complete.
+    `skipped` is the number of other images, which have no labels. Labels were drawn `by_image`, or
+    else on one map layer that takes no notice of where the images end.
     """
-    scene, dots = labelled.scene, labelled.dots
-    large = scene.frame.area >= _LARGE_SIDE_PX**2
-    if unlabelled is None and large:
-        check_spread(labelled)
-    if unlabelled != "unknown" or not len(dots) or (skips and not large):
-        return scene.frame
-    spacing_px = _spacing_px(dots)
-    if _share_near(labelled, 5 * spacing_px) >= _NEARLY_ALL:
-        return scene.frame
-    log.info("%s: using only the area around its labels. --regions is more exact.", scene.name)
-    # Growing and then shrinking joins each cluster of dots, and leaves a narrow rim around it.
-    grown = shapely.union_all(shapely.buffer(shapely.points(dots), 2.5 * spacing_px, quad_segs=4))
-    return grown.buffer(-2 * spacing_px, quad_segs=4)
+    doubtful = [area for area in areas if not area.vouched]
+    if unlabelled == "empty" or not any(len(area.dots) for area in doubtful):
+        return areas
+    few = len(areas) + skipped <= _FEW_SCENES
+    question = _question(doubtful, few)
+    if unlabelled is None:
+        if question:
+            raise InputError(f"{question} {_ANSWERS}")
+        return areas
+    # If many photographs are skipped whole, the others were probably labelled whole.
+    trust = by_image and skipped and not (few or question)
 
+    def is_whole(area: LabelledArea) -> bool:
+        if area.vouched or (trust and not _is_large(area)):
+            return True
+        if question:
+            return False
+        return not len(area.dots) or Gaps.of(area, gap_radius_px(area.dots)).mask.mean() < 0.1
 
-def check_spread(labelled: LabelledArea) -> None:
-    """Refuse dots that cover only a small part of their scene."""
-    if labelled.vouched or not len(labelled.dots):
-        return
-    # Larger squares would overstate a trial's plots, which can be one row of plants wide.
-    share = _share_near(labelled, 3 * _spacing_px(labelled.dots))
-    if share < _SMALL_PART and share < _SMALL_PART * valid_share(labelled.scene):
-        raise InputError(
-            f"The labels on {labelled.scene.name} cover about {share:.0%} of it. Pass --regions "
-            "with the polygons that were labelled, --unlabelled unknown to use only the area "
-            "around the labels, or --unlabelled empty if the rest holds no objects."
+    parts = [area if is_whole(area) else _around_dots(area) for area in areas]
+    parts = [part for part in parts if part.region.area > 0]
+    if cut := [part for part in parts if part.region.area < part.scene.frame.area]:
+        log.info(
+            "Using only the area around the labels on %d images, such as %s. --regions is more "
+            "exact.",
+            *(len(cut), cut[0].scene.name),
         )
+    return parts
 
 
-def dotted_regions(
-    labelled: LabelledArea, regions: Shapes, unlabelled: Unlabelled | None
-) -> LabelledArea:
-    """Keep the dots inside the regions. Refuse if most regions have none: a likely mistake."""
-    tree = shapely.STRtree(shapely.points(labelled.dots))
-    dotted = np.unique(tree.query(regions, predicate="intersects")[0])
-    if unlabelled is None and len(dotted) < len(regions) / 2:
-        raise InputError(
-            f"{len(regions) - len(dotted)} of the {len(regions)} regions on {labelled.scene.name} "
-            "hold no labels. Pass --unlabelled empty if they hold no objects, or --unlabelled "
-            "unknown to skip them."
-        )
-    return labelled.within(
-        shapely.union_all(regions[dotted] if unlabelled == "unknown" else regions)
-    )
-
-
-def _spacing_px(dots: Floats) -> float:
-    return float(np.median(neighbour_distances(dots))) if len(dots) > 1 else 32
-
-
-def _share_near(labelled: LabelledArea, side_px: float) -> float:
-    """The fraction of a scene that is covered by grid squares that hold a dot.
-
-    Dots scattered at random fill 86% of squares of three times their spacing, and all of five.
-    """
-    squares = len(np.unique(labelled.dots // side_px, axis=0))
-    return float(squares * side_px**2 / labelled.scene.frame.area)
+def within_regions(
+    areas: list[LabelledArea], regions: Fields, unlabelled: Unlabelled | None
+) -> list[LabelledArea]:
+    """The parts of images that lie in regions. Asks if many regions have no dots."""
+    found, dotted_anywhere = [], set()
+    for area in areas:
+        scene = area.scene
+        rows, on_map = regions.near(scene.footprint(scene.crs), scene.crs)
+        shapes = scene.shapes_to_pixels(on_map, scene.crs)
+        dots = shapely.STRtree(shapely.points(area.dots))
+        dotted = np.isin(np.arange(len(rows)), dots.query(shapes, predicate="intersects")[0])
+        dotted_anywhere |= set(rows[dotted].tolist())
+        found.append((area, rows, shapes, dotted))
+    parts = []
+    for area, rows, shapes, dotted in found:
+        shares = shapely.area(shapely.intersection(shapes, area.region)) / shapely.area(shapes)
+        # The end of a dotted region may lie on another tile, and hold no objects there.
+        dotted |= (shares < 0.5) & np.array([row in dotted_anywhere for row in rows.tolist()], bool)
+        present = shares > 1e-6
+        empty = rows[present & ~dotted]
+        if unlabelled is None and len(empty) and len(empty) >= _LARGE_PART * present.sum():
+            raise InputError(
+                f"{len(empty)} of the {present.sum()} regions of {regions.path} on "
+                f"{area.scene.name} hold no labels, such as {regions.ids[int(empty[0])]}. Pass "
+                "--unlabelled empty if they hold no objects, or --unlabelled unknown to skip them."
+            )
+        kept = shapes[dotted] if unlabelled == "unknown" else shapes
+        if (part := area.within(shapely.union_all(kept))).region.area > 0:
+            parts.append(part)
+    if not parts:
+        raise InputError(f"No image that has labels lies in a polygon of {regions.path}.")
+    return parts
 
 
 def neighbour_distances(dots: Floats) -> Floats:
@@ -94,3 +110,78 @@ def neighbour_distances(dots: Floats) -> Floats:
     from scipy.spatial import KDTree
 
     return np.asarray(KDTree(dots).query(dots, k=2)[0][:, 1]) if len(dots) > 1 else np.empty(0)
+
+
+def _question(areas: list[LabelledArea], few: bool) -> str:
+    """Why the images seem to be only partly labelled, or "" if they do not.
+
+    A photograph can well be half sky or water, so in a set of them a gap is not enough: it must
+    also hold things that look like the labelled objects.
+    """
+    radii = {at: gap_radius_px(area.dots) for at, area in enumerate(areas) if len(area.dots)}
+    reliable = {at: radius for at, radius in radii.items() if len(areas[at].dots) >= 8}
+    usual = float(np.median(list((reliable or radii).values())))
+    all_gaps = [Gaps.of(area, reliable.get(at, usual)) for at, area in enumerate(areas)]
+    for gaps in all_gaps:
+        area = gaps.area
+        is_mosaic = few or _is_large(area)
+        if is_mosaic or (area.scene.crs and len(area.dots) >= _MANY_DOTS):
+            share = _large_share([gaps])
+            if (is_mosaic and share >= _LARGE_GAP) or _hides_objects([gaps], share):
+                return f"About {share:.0%} of {area.scene.name} has no labels."
+    if len(areas) == 1:
+        return ""
+    has_enough = np.median([len(areas[at].dots) for at in radii]) >= _FEW_DOTS
+    if has_enough and _hides_objects(all_gaps, share := _large_share(all_gaps)):
+        worst = max(all_gaps, key=lambda gaps: gaps.mask.mean()).area.scene.name
+        return (
+            f"About {share:.0%} of the area of the {len(areas)} images, such as {worst}, has no "
+            "labels, but looks as if it holds objects."
+        )
+    # A gap that is too small to tell from chance in one image is clear if every image has it.
+    shared = _shared_gap(areas)
+    if (share := float(shared.mean())) >= _LARGE_PART and not few:
+        overlaid = [replace(gaps, mask=shared) for gaps in all_gaps]
+        if _hides_objects(overlaid, _large_share(overlaid)):
+            return f"The same {share:.0%} of each of the {len(areas)} images has no labels."
+    return ""
+
+
+def _large_share(all_gaps: list[Gaps]) -> float:
+    """The fraction of the imagery that is in gaps, or 0 if that is too little to matter."""
+    dots = sum(len(gaps.area.dots) for gaps in all_gaps)
+    if not dots or sum(gaps.room for gaps in all_gaps) < _FEW_DOTS:
+        return 0
+    return gap_share(all_gaps, least=max(_LARGE_PART, _FEW_DOTS / (dots + _FEW_DOTS)))
+
+
+def _hides_objects(all_gaps: list[Gaps], share: float) -> bool:
+    if not share or sum(len(gaps.area.dots) for gaps in all_gaps) < _FEW_DOTS:
+        return False
+    unlabelled = share * look_alike_ratio(all_gaps)
+    return unlabelled >= _LARGE_PART * (unlabelled + 1 - share)
+
+
+def _shared_gap(areas: list[LabelledArea]) -> Mask:
+    """The gaps that are left when all the images are laid on top of each other."""
+    first = areas[0].scene
+    scaled = [area.dots / area.scene.frame.bounds[2:] * first.frame.bounds[2:] for area in areas]
+    dots = np.unique(np.vstack(scaled), axis=0)
+    if len(dots) < 2 * _FEW_DOTS:
+        return np.zeros((1, 1), bool)
+    return Gaps.of(replace(areas[0], dots=dots), gap_radius_px(dots)).mask
+
+
+def _is_large(area: LabelledArea) -> bool:
+    return bool(area.scene.frame.area >= _LARGE_SIDE_PX**2)
+
+
+def _around_dots(area: LabelledArea) -> LabelledArea:
+    dots = area.dots
+    if not len(dots):
+        return replace(area, region=shapely.Polygon())
+    spacing_px = float(np.median(neighbour_distances(dots))) if len(dots) > 1 else 32
+    spacing_px = max(spacing_px, 1)
+    # Growing and then shrinking joins each cluster of dots, and leaves a narrow rim around it.
+    grown = shapely.union_all(shapely.buffer(shapely.points(dots), 2.5 * spacing_px, quad_segs=4))
+    return area.within(grown.buffer(-2 * spacing_px, quad_segs=4))

@@ -2,29 +2,28 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from countgeo_pipeline.errors import InputError
-from countgeo_pipeline.fields.fields import Fields, find_column
+from countgeo_pipeline.fields.fields import Fields
+from countgeo_pipeline.fields.tables import TABLE_SUFFIXES
 from countgeo_pipeline.geometry.crs import crs_name
 from countgeo_pipeline.imagery.handles import open_raster
 from countgeo_pipeline.imagery.remote import display_name
 from countgeo_pipeline.imagery.scene import Scene
-from countgeo_pipeline.labels.annotations import Annotations, ImageCounts
+from countgeo_pipeline.labels.annotations import Annotations, Counts
 from countgeo_pipeline.labels.area import LabelledArea
-from countgeo_pipeline.labels.completeness import (
-    FEW_SCENES,
-    Unlabelled,
-    dotted_regions,
-    labelled_region,
-)
+from countgeo_pipeline.labels.by_field import join_field_counts, load_field_counts
+from countgeo_pipeline.labels.completeness import labelled_parts, within_regions
 from countgeo_pipeline.labels.corrected import load_corrected
+from countgeo_pipeline.labels.count_table import totals
 from countgeo_pipeline.labels.formats import COWC_RESOLUTION_M, VECTOR_SUFFIXES, read_label_file
-from countgeo_pipeline.labels.pairing import is_cowc_mask, pair_files, pair_names
+from countgeo_pipeline.labels.options import LabelOptions
+from countgeo_pipeline.labels.pairing import check_unpaired, is_cowc_mask, pair_files, pair_names
 from countgeo_pipeline.labels.placing import Placer
 from countgeo_pipeline.output.reader import Output
 from countgeo_pipeline.tiling.survey import list_failures
@@ -35,101 +34,84 @@ Found = tuple[Path, Annotations | float]
 """A scene's label file, with either its labels in that scene's pixels or its count."""
 
 
-@dataclass(kw_only=True)
-class LabelOptions:
-    """How to read labels. Each is the command-line option of its name, and `classes` is --class."""
-
-    regions: str | Path | None = None
-    unlabelled: Unlabelled | None = None
-    classes: Sequence[str] = ()
-    labels_crs: str | None = None
-    labels_layer: str | None = None
-    count_column: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.unlabelled not in (None, "empty", "unknown"):
-            raise InputError(f"--unlabelled is empty or unknown, not {self.unlabelled!r}.")
-        if isinstance(self.classes, str):
-            self.classes = [self.classes]
-
-
 def load_labels(
-    scenes: list[Scene], path: Path | None, options: LabelOptions, regions: Fields | None = None
+    scenes: list[Scene],
+    path: Path | None,
+    options: LabelOptions,
+    regions: Fields | None = None,
+    fields: Fields | None = None,
+    whole_fields: bool = True,
 ) -> list[LabelledArea]:
     """Read one label file, a folder of them, or with no path, the files beside the scenes.
 
-    `regions` holds the polygons of the file that `options.regions` names.
+    Dots are complete inside `regions` or, without those, inside `fields`. Counts belong to images
+    or to `fields`, and with `whole_fields` only to fields that lie on one scene.
     """
     if path and not path.exists():
         raise InputError(
             f"{display_name(str(path))} does not exist. Give the path of a local file or folder."
         )
-    if regions:
+    finder = _Finder(options)
+    if counted := _field_counts(scenes, path, finder, fields, whole_fields):
+        if regions:
+            raise InputError("--regions is for dots. With counts, leave the unknown ones blank.")
+        return counted
+    if regions := regions or fields:
         regions.check_against(scenes)
     if path and options.labels_layer in (None, "points") and Output.find(path):
         if options.classes:
             raise InputError(f"The points of {path} have no classes. Leave --class out.")
         return load_corrected(scenes, Output.open(path), regions)
-    found = _Finder(options).find(scenes, path)
+    found = finder.find(scenes, path)
     if not any(found):
         where = f"{path} has no labels for" if path else "No label file lies beside"
         raise InputError(
-            f"{where} any of the images, such as {scenes[0].name}. Pass --labels with one file for "
-            "them all, or a folder with a file named after each."
+            f"{where} any of the images, such as {scenes[0].name}.{finder.other_image} Pass "
+            "--labels with one file for them all, or a folder with a file named after each."
         )
     if len({isinstance(labels[1], float) for labels in found if labels}) > 1:
         raise InputError(
             "The labels mix counts with dots. Train on one, then add the other with --init."
         )
+    counts_only = any(labels and isinstance(labels[1], float) for labels in found)
+    if counts_only and regions:
+        raise InputError(
+            f"One count for each image cannot be shared among the polygons of {regions.path}. "
+            "Leave those out, or give a count for each plot."
+        )
+    if options.count_column and not counts_only:
+        raise InputError("--count-column needs --fields alone, or a table as --labels.")
     missing = [scene for scene, labels in zip(scenes, found, strict=True) if labels is None]
     if missing and not (options.unlabelled or regions):
         raise InputError(
             f"{len(missing)} of the {len(scenes)} images have no labels, such as "
-            f"{missing[0].name}. Pass --unlabelled empty if they hold no objects, or --unlabelled "
-            "unknown to skip them."
+            f"{missing[0].name}.{finder.other_image} Pass --unlabelled empty if they hold no "
+            "objects, or --unlabelled unknown to skip them."
         )
-    counts_only = any(labels and isinstance(labels[1], float) for labels in found)
-    if options.unlabelled == "empty" or (regions and not options.unlabelled):
+    if options.unlabelled != "unknown":
         nothing = 0.0 if counts_only else Annotations(np.empty((0, 2)), "pixels")
         found = [labels or (Path(), nothing) for labels in found]
-    skips = bool(missing) and len(scenes) > FEW_SCENES
-    labelled = [
-        _label(scene, *labels, options, regions, skips)
-        for scene, labels in zip(scenes, found, strict=True)
-        if labels
-    ]
-    labelled = [item for item in labelled if not np.isnan(item.count)]
-    if counts_only and not labelled:
-        raise InputError(f"Every count in {path} for these images is blank.")
-    if not (labelled := [item for item in labelled if item.region.area > 0]):
-        raise InputError("No image that has labels lies in a polygon of --regions. Check both.")
-    return labelled
+    areas = [_area(scene, *labels) for scene, labels in zip(scenes, found, strict=True) if labels]
+    if counts_only:
+        if not (areas := [area for area in areas if not np.isnan(area.count)]):
+            raise InputError(f"Every count in {path} for these images is blank.")
+        return areas
+    if regions:
+        return within_regions(areas, regions, options.unlabelled)
+    return labelled_parts(areas, options.unlabelled, len(missing), finder.by_image)
 
 
-def load_field_counts(scenes: list[Scene], fields: Fields, column: str) -> list[LabelledArea]:
-    """One labelled region for each field that has a count and lies wholly on a scene."""
-    fields.check_against(scenes)
-    values = find_column(fields.stored.attributes, column, fields.path).to_pylist()
-    try:
-        counts = np.array([np.nan if v in (None, "", "NA") else float(v) for v in values])
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{fields.path}: {column} must hold numbers ({error}).") from None
-    _check_counts(counts[~np.isnan(counts)], fields.path)
-    labelled, used = [], set()
-    for scene in scenes:
-        rows, shapes = fields.near(scene.footprint(scene.crs), scene.crs)
-        for row, shape in zip(rows, scene.shapes_to_pixels(shapes, scene.crs), strict=True):
-            region = shape & scene.frame
-            if not np.isnan(counts[row]) and region.area > 0.99 * shape.area:
-                labelled.append(LabelledArea(scene, region, total=float(counts[row])))
-                used.add(row)
-    if not labelled:
-        raise InputError(
-            f"No field in {fields.path} both has a {column} and lies wholly on a scene."
-        )
-    if unused := int((~np.isnan(counts)).sum()) - len(used):
-        log.warning("Left out %d counted fields that lie wholly on no one scene.", unused)
-    return labelled
+def _field_counts(
+    scenes: list[Scene], path: Path | None, finder: "_Finder", fields: Fields | None, whole: bool
+) -> list[LabelledArea]:
+    """The counted fields, if the labels are a column of `fields` or a table of counts by id."""
+    if fields and not path and finder.options.count_column:
+        return load_field_counts(scenes, fields, finder.options.count_column, whole)
+    if fields and path and path.suffix.lower() in TABLE_SUFFIXES:
+        table = finder.read(path, scenes[0])
+        if isinstance(table, Counts) and table.ids is not None:
+            return join_field_counts(scenes, fields, table, path, finder.options, whole)
+    return []
 
 
 class _Finder:
@@ -137,6 +119,17 @@ class _Finder:
         self.options = options
         self.placer = Placer()
         self.classes_seen: set[str] = set()
+        self.other_image = ""
+        """A sentence for messages, if the labels name an image that was not given."""
+        self.by_image = True
+        """False if one map layer was shared out among the images."""
+        self._last: tuple[Path, Annotations | Counts] | None = None
+
+    def read(self, path: Path, scene: Scene) -> Annotations | Counts:
+        """Read a file, unless it was the last to be read."""
+        if not self._last or self._last[0] != path:
+            self._last = path, read_label_file(path, scene, self.options)
+        return self._last[1]
 
     def find(self, scenes: list[Scene], path: Path | None) -> list[Found | None]:
         if path and (path.is_file() or path.suffix.lower() == ".gdb"):
@@ -170,26 +163,21 @@ class _Finder:
         return found
 
     def _from_file(self, path: Path, scenes: list[Scene]) -> list[Found | None]:
-        annotations = read_label_file(path, scenes[0], self.options.labels_layer)
-        if isinstance(annotations, ImageCounts):
-            _check_counts(annotations.counts, path)
-            counts = dict(
-                zip(annotations.images.tolist(), annotations.counts.tolist(), strict=True)
-            )
-            if len(counts) < len(annotations.images):
-                raise InputError(f"{path} counts an image more than once. Keep one row for each.")
-            return [(path, counts[name]) if name else None for name in pair_names(counts, scenes)]
-
+        annotations = self.read(path, scenes[0])
+        if isinstance(annotations, Counts):
+            return self._image_counts(annotations, scenes, path)
         annotations = self._chosen(annotations)
-        if annotations.images is not None and annotations.listed:
+        is_table = path.suffix.lower() in TABLE_SUFFIXES  # With no rows, it labels an empty image.
+        if annotations.images is not None and (annotations.listed or not is_table):
             rows = defaultdict(list)
             for row, image in enumerate(annotations.images.tolist()):
                 rows[image].append(row)
+            names = self._pair(annotations.listed, scenes, path)
             return [
                 (path, self.placer.place(annotations[np.array(rows[name], int)], scene, path, name))
                 if name
                 else None
-                for name, scene in zip(pair_names(annotations.listed, scenes), scenes, strict=True)
+                for name, scene in zip(names, scenes, strict=True)
             ]
         if len(scenes) == 1 and (annotations.space != "map" or not len(annotations.xy)):
             return [(path, self.placer.place(annotations, scenes[0], path))]
@@ -198,8 +186,27 @@ class _Finder:
                 f"{path} does not say which of the {len(scenes)} images each label is on. Add an "
                 "image column, or pass a folder with a file named after each image."
             )
+        self.by_image &= len(scenes) == 1
         shares = self.placer.spread(replace(annotations, space="map"), scenes, path)
         return [(path, share) if len(share.xy) else None for share in shares]
+
+    def _image_counts(self, table: Counts, scenes: list[Scene], path: Path) -> list[Found | None]:
+        if table.images is None:
+            raise InputError(
+                f"{path} has a count for each {table.id_column}. Pass their polygons as --fields."
+            )
+        images = table.images.tolist()
+        counts = totals(table, images, self.options.classes, path, images)
+        if table.classes is not None:
+            self.classes_seen |= set(np.char.lower(table.classes).tolist())
+        return [(path, counts[name]) if name else None for name in self._pair(counts, scenes, path)]
+
+    def _pair(self, names: Collection[str], scenes: list[Scene], path: Path) -> list[str | None]:
+        paired = pair_names(names, scenes)
+        check_unpaired(names, paired, scenes, path)
+        if others := set(names) - set(paired):
+            self.other_image = f" The labels name {min(others)}, which was not given."
+        return paired
 
     def _chosen(self, annotations: Annotations) -> Annotations:
         if self.options.labels_crs and annotations.space != "pixels":
@@ -213,37 +220,22 @@ class _Finder:
         return annotations[np.isin(classes, [name.lower() for name in self.options.classes])]
 
 
-def _label(
-    scene: Scene,
-    path: Path,
-    labels: Annotations | float,
-    options: LabelOptions,
-    regions: Fields | None,
-    skips: bool,
-) -> LabelledArea:
+def _area(scene: Scene, path: Path, labels: Annotations | float) -> LabelledArea:
     if not isinstance(labels, Annotations):
         return LabelledArea(scene, scene.frame, total=labels)
     if len(labels.xy) and not scene.crs and path.suffix.lower() not in VECTOR_SUFFIXES:
         _check_upright(scene)
     if is_cowc_mask(path) and not scene.pixel_m:
         scene = replace(scene, pixel_m=(COWC_RESOLUTION_M, COWC_RESOLUTION_M))
-    has_sizes = labels.sizes is not None and len(labels.sizes)
-    labelled = LabelledArea(
+    size_px = np.median(labels.sizes) if labels.sizes is not None and len(labels.sizes) else 0
+    return LabelledArea(
         scene,
         scene.frame,
         labels.xy,
-        size_px=float(np.median(labels.sizes)) if has_sizes else None,  # type: ignore[arg-type]
+        size_px=float(size_px) or None,
         negatives=np.empty((0, 2)) if labels.negatives is None else labels.negatives,
         vouched=is_cowc_mask(path),
     )
-    if regions:
-        shapes = regions.near(scene.footprint(scene.crs), scene.crs)[1]
-        return dotted_regions(
-            labelled, scene.shapes_to_pixels(shapes, scene.crs), options.unlabelled
-        )
-    if labelled.vouched or options.unlabelled == "empty":
-        return labelled
-    return labelled.within(labelled_region(labelled, options.unlabelled, skips))
 
 
 def _check_upright(scene: Scene) -> None:
@@ -254,11 +246,4 @@ def _check_upright(scene: Scene) -> None:
             f"{scene.name} has the EXIF orientation {orientation}, which some labelling tools "
             "apply and some do not. If yours did, turn its pixels, as with mogrify -auto-orient. "
             "If not, remove the tag."
-        )
-
-
-def _check_counts(counts: np.ndarray, path: Path) -> None:
-    if (counts < 0).any() or np.isinf(counts).any():
-        raise InputError(
-            f"{path} has a count of {np.nanmin(counts):g}. Leave unknown counts blank."
         )

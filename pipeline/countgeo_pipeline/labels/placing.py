@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from countgeo_pipeline.arrays import Floats
+from countgeo_pipeline.arrays import Floats, Mask
 from countgeo_pipeline.errors import InputError
 from countgeo_pipeline.imagery.scene import Scene
 from countgeo_pipeline.labels.annotations import Annotations
 
-_SLACK_PX = 1
-"""A dot clicked on the very edge of an image can be stored just outside it."""
+_SLACK_PX = 4
+"""A dot on an object at the edge of an image can lie just outside it, and is moved in."""
 
 log = logging.getLogger("countgeo")
 
@@ -29,17 +29,20 @@ class Placer:
         self, annotations: Annotations, scene: Scene, path: Path, listed_as: str = ""
     ) -> Annotations:
         """Convert labels that all belong to this scene to its pixels."""
+        _check_usable(annotations, path)
         _check_image_size(annotations.drawn_on.get(listed_as), scene, path)
         if annotations.space == "either":
             annotations = _pixels_or_map(annotations, scene, path)
         _check_axes(annotations, [scene], path)
         placed = _in_pixels(annotations, scene)
-        inside = scene.contains(placed.xy, _SLACK_PX)
-        if len(inside) and inside.mean() < 0.5:
+        inside = _on_scene(placed, scene)
+        # A map layer may reach beyond its image. Pixels cannot, unless they are another image's.
+        if not inside.all() and (annotations.space == "pixels" or inside.mean() < 0.5):
             raise InputError(
                 f"{(~inside).sum()} of the {len(inside)} labels in {path} lie outside "
                 f"{scene.name}, such as ({_example(annotations.xy[~inside])}). Check that the "
-                "files belong together, and give the CRS of map coordinates with --labels-crs."
+                "files belong together, and that the image is the size at which it was labelled. "
+                "Give the CRS of map coordinates with --labels-crs."
             )
         _check_not_one_pixel(annotations, placed, scene, path)
         self.outside += [path] * int((~inside).sum())
@@ -49,20 +52,19 @@ class Placer:
         self, annotations: Annotations, scenes: list[Scene], path: Path
     ) -> list[Annotations]:
         """Give each scene those of the labels, in map coordinates, that lie on it."""
+        _check_usable(annotations, path)
         _check_axes(annotations, scenes, path)
         used = np.zeros(len(annotations.xy), dtype=bool)
         shares = []
         tree = shapely.STRtree(shapely.points(annotations.xy))
         for scene in scenes:
-            surroundings = scene.shapes_to_map(
-                np.array([scene.frame.buffer(_SLACK_PX)]), annotations.crs
-            )
+            surroundings = scene.shapes_to_map(np.array([scene.frame.buffer(1)]), annotations.crs)
             near = np.sort(tree.query(surroundings[0]))
             placed = _in_pixels(annotations[near], scene)
             if len(near) == len(annotations.xy):
                 _check_not_one_pixel(annotations, placed, scene, path)
             # A dot on the line between two scenes belongs to one of them.
-            inside = scene.contains(placed.xy, _SLACK_PX if len(scenes) == 1 else 0)
+            inside = scene.contains(placed.xy, 1 if len(scenes) == 1 else 0)
             used[near[inside]] = True
             shares.append(self._distinct(placed[inside], scene, path))
         if len(used) and not used.any():
@@ -83,9 +85,29 @@ class Placer:
                 )
 
     def _distinct(self, annotations: Annotations, scene: Scene, path: Path) -> Annotations:
-        first = np.sort(np.unique(annotations.xy, axis=0, return_index=True)[1])
+        """Drop the labels that repeat another exactly, as a double click does."""
+        sizes = np.zeros(len(annotations.xy)) if annotations.sizes is None else annotations.sizes
+        shapes = np.column_stack([annotations.xy, sizes])
+        first = np.sort(np.unique(shapes, axis=0, return_index=True)[1])
         self.repeated += [path] * (len(annotations.xy) - len(first))
         return replace(annotations[first], xy=scene.clamp(annotations.xy[first]))
+
+
+def _check_usable(annotations: Annotations, path: Path) -> None:
+    """Refuse labels that cannot be read as one object each, so that none is learned as empty."""
+    if annotations.faults is not None and len(bad := np.flatnonzero(annotations.faults != "")):
+        image = "" if annotations.images is None else f" on {annotations.images[bad[0]]}"
+        raise InputError(
+            f"{len(bad)} labels in {path} cannot be used. The first{image} "
+            f"{annotations.faults[bad[0]]}."
+        )
+
+
+def _on_scene(placed: Annotations, scene: Scene) -> Mask:
+    """Which labels, in pixels, lie on a scene or reach onto it."""
+    size = np.array([scene.width, scene.height])
+    reach = _SLACK_PX if placed.sizes is None else np.fmax(placed.sizes / 2, _SLACK_PX)
+    return np.asarray(np.maximum(-placed.xy, placed.xy - size).max(axis=1) <= reach)
 
 
 def _check_axes(annotations: Annotations, scenes: list[Scene], path: Path) -> None:
@@ -123,7 +145,7 @@ def _check_image_size(stated: tuple[float, ...] | None, scene: Scene, path: Path
 def _fit(annotations: Annotations, scenes: list[Scene]) -> float:
     """The fraction of the labels that lie on any scene, from a sample of up to 1,000."""
     sample = annotations[np.arange(0, len(annotations.xy), len(annotations.xy) // 1000 + 1)]
-    inside = [scene.contains(_in_pixels(sample, scene).xy, _SLACK_PX) for scene in scenes]
+    inside = [_on_scene(_in_pixels(sample, scene), scene) for scene in scenes]
     return float(np.any(inside, axis=0).mean())
 
 

@@ -10,6 +10,7 @@ import shapely
 
 from countgeo_pipeline.arrays import Floats
 from countgeo_pipeline.errors import InputError
+from countgeo_pipeline.fields.tables import TABLE_SUFFIXES, Sheet
 from countgeo_pipeline.fields.vectors import read_vectors
 from countgeo_pipeline.geometry.crs import LON_LAT, crs_around, crs_name, is_on_earth, reproject
 from countgeo_pipeline.imagery.remote import display_name
@@ -97,8 +98,9 @@ def _from_file(path: Path) -> tuple[Floats, str | None]:
             f"{display_name(str(path))} does not exist. Give --corners a local file, or four "
             'pairs of numbers: "X,Y X,Y X,Y X,Y".'
         )
-    if path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        annotations = read_table(path)
+    if path.suffix.lower() in (*TABLE_SUFFIXES, ".txt"):
+        sheet = Sheet("Name the one for --corners `corners`", default="corners")
+        annotations = read_table(path, sheet=sheet)
         if not isinstance(annotations, Annotations) or annotations.space == "pixels":
             raise InputError(f"{path} has no map coordinates. Name its columns x, y or lon, lat.")
         return annotations.xy, annotations.crs

@@ -2,15 +2,15 @@
 
 import logging
 import re
-import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import pyarrow as pa
 
 from countgeo_pipeline.errors import InputError
-from countgeo_pipeline.fields.tables import Table, find_table, read_text
+from countgeo_pipeline.fields.tables import Sheet, Table, find_table
 from countgeo_pipeline.imagery.remote import display_name
 from countgeo_pipeline.plots.trial import FIELD_ID
 
@@ -44,30 +44,21 @@ def join_design(plots: pa.Table, path: Path, join: Sequence[str], numbered: bool
             "%s says nothing of %d of the plots, such as that in row %d, column %d.",
             *(path, unlisted, example["row"], example["column"]),
         )
+    if plot_keys == ["plot"]:
+        _check_positions(plots, table, lines)
 
     columns = {name: plots[name].combine_chunks() for name in plots.column_names}
     for at, name in enumerate(table.header):
         values = _typed(table, at).take(lines)
         title = " ".join(table.titles[at].split())
         is_filled = values.null_count < len(values)
-        if (
-            name == "plot"
-            and "plot" not in plot_keys
-            and table.header.count(name) == 1
-            and is_filled
-        ):
+        if name == "plot" and len(keys) == 2 and table.header.count(name) == 1 and is_filled:
             if numbered and not _agree(values, columns["plot"]):
                 log.warning("%s numbers its plots otherwise, and its numbers are kept.", path)
             columns["plot"] = values
         elif name in columns and _agree(values, columns[name]):
             continue
         elif title or is_filled:
-            if name in ("row", "column") and plot_keys == ["plot"]:
-                log.warning(
-                    "The %ss in %s are not those of its plots. Check --numbering and the order of "
-                    "the corners.",
-                    *(name, path),
-                )
             title = title or f"column_{at + 1}"
             while title.lower() in (FIELD_ID, *map(str.lower, columns)):  # SQLite ignores case.
                 title = f"design_{title}"
@@ -75,24 +66,49 @@ def join_design(plots: pa.Table, path: Path, join: Sequence[str], numbered: bool
     return pa.table(columns)
 
 
+def _check_positions(plots: pa.Table, table: Table, lines: pa.Array) -> None:
+    """Warn if the design's rows, columns or ranges do not run as those of its plots do."""
+    for at, name in enumerate(table.header):
+        if name not in ("row", "column", "range"):
+            continue
+        # Ranges run either way, and a design's rows or columns then run across them.
+        axes = ["row", "column"] if "range" in table.header else [name]
+        stated = _typed(table, at).take(lines)
+        if not any(_runs_along(stated, plots[axis]) for axis in axes):
+            log.warning(
+                "The %ss in %s are not those of its plots. Check --numbering and the order of the "
+                "corners.",
+                *(name, table.path),
+            )
+
+
+def _runs_along(stated: pa.Array, axis: pa.ChunkedArray) -> bool:
+    """Whether values follow an axis's numbers, though they may start elsewhere or be letters."""
+    pairs = zip(axis.to_pylist(), stated.to_pylist(), strict=True)
+    distinct = sorted({(number, value) for number, value in pairs if value is not None})
+    return all(
+        a[0] < b[0] and (a[1] != b[1] if isinstance(a[1], str) else a[1] < b[1])
+        for a, b in pairwise(distinct)
+    )
+
+
 def _read(path: Path, keys: list[str]) -> Table:
     if len(keys) > 2 or len(set(keys)) < len(keys):
         raise InputError(f"--join takes one column or two: {_HOW_TO_JOIN}.")
     if not path.is_file():
         raise InputError(
-            f"{display_name(str(path))} does not exist. Give the path of a local CSV file."
+            f"{display_name(str(path))} does not exist. Give the path of a local CSV or .xlsx file."
         )
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than 128 MiB. Keep only the design of one trial.")
-    if path.suffix.lower() == ".xls" or zipfile.is_zipfile(path):
-        raise InputError(f"{path} is a workbook. Save the design's sheet as CSV UTF-8.")
 
     def is_header(names: list[str]) -> bool:
         wanted = [keys] if keys else [["plot"], ["row", "column"], ["range"]]
         return sum(map(bool, names)) > 1 and any(set(some) <= set(names) for some in wanted)
 
-    table = find_table(path, read_text(path), _name, is_header)
-    if table is None:
+    sheet = Sheet("Name the one for --design `design`", default="design")
+    table = find_table(path, sheet, _name, is_header)
+    if table is None or not table.header:
         lacking = " and ".join(keys) or "plot, or row and column"
         raise InputError(
             f"{path} has no header that names {lacking}, besides the design's own columns. Give "

@@ -14,31 +14,14 @@ from countgeo_pipeline.fields.fields import read_fields, read_regions
 from countgeo_pipeline.geometry.crs import reproject
 from countgeo_pipeline.geometry.shapes import transform_xy
 from countgeo_pipeline.imagery.scene import open_scene
-from countgeo_pipeline.labels.loading import LabelOptions, load_field_counts, load_labels
+from countgeo_pipeline.labels.by_field import load_field_counts
+from tests.pipeline.labels.support import DOTS, load, scene_at, write_csv
 from tests.support import CRS, TRANSFORM, noise, write_dots, write_fields, write_raster
 
-DOTS = np.array([[20.5, 10.5], [150.5, 40.5], [180.5, 90.5]])
 BOXES = np.tile(DOTS, 2) + np.array([-4, -9, 4, 9])
 CLASSES = ["car", "bus", "car"]
 ON_MAP = transform_xy(TRANSFORM, DOTS)
 LON_LAT = reproject(ON_MAP, CRS, "EPSG:4326")
-
-
-def scene_at(path, col=0):
-    path.parent.mkdir(exist_ok=True, parents=True)
-    return open_scene(
-        str(write_raster(path, noise(100, 200), TRANSFORM @ Affine.translation(col, 0)))
-    )
-
-
-def load(scenes, path, regions=None, **options):
-    return load_labels(scenes, path, LabelOptions(**options), regions)
-
-
-def write_csv(path, header, rows):
-    path.parent.mkdir(exist_ok=True, parents=True)
-    path.write_text("\n".join([header, *(",".join(map(str, row)) for row in rows)]))
-    return path
 
 
 def write_yolo(path):
@@ -89,17 +72,6 @@ BOX_WRITERS = {
 }
 
 
-@pytest.fixture
-def scene(tmp_path):
-    return scene_at(tmp_path / "a.tif")
-
-
-@pytest.fixture
-def pair(tmp_path, scene):
-    """Two scenes side by side."""
-    return [scene, scene_at(tmp_path / "b.tif", 200)]
-
-
 class TestFormats:
     @pytest.mark.parametrize("name", BOX_WRITERS)
     def test_boxes_give_their_centres_size_and_class(self, tmp_path, scene, name):
@@ -118,19 +90,6 @@ class TestFormats:
         (tmp_path / name).write_bytes(data[:-12] if name != "a.gpkg" else data[:5000])
         with pytest.raises(InputError, match=name):
             load([scene], None)
-
-    @pytest.mark.parametrize(
-        "shape",
-        [
-            "0.8 0.7 0.04 0.1 0.8 0.68",
-            "0.8 0.7 0.04 0.1 0 0 0 0.8 0.7 2",
-            "0.78 0.65 0.82 0.65 0.8 0.75",
-        ],
-        ids=["pose", "pose with visibility", "polygon"],
-    )
-    def test_yolos_longer_lines(self, tmp_path, scene, shape):
-        (tmp_path / "a.txt").write_text(f"0 {shape}")
-        assert load([scene], None)[0].dots == pytest.approx(np.array([[160, 70]]))
 
     def test_a_photograph_that_viewers_turn(self, tmp_path):
         exif = Image.Exif()
@@ -225,11 +184,14 @@ class TestFormats:
 
 
 class TestFaults:
-    def test_duplicates_and_strays_are_reported(self, tmp_path, scene, caplog):
-        path = write_csv(tmp_path / "a.csv", "col,row", [*DOTS, DOTS[0], (200.2, 50), (900, 900)])
+    def test_duplicates_are_dropped_and_edge_dots_kept(self, tmp_path, scene, caplog):
+        path = write_csv(tmp_path / "a.csv", "col,row", [*DOTS, DOTS[0], (202.2, 50)])
         with caplog.at_level(logging.WARNING):
             assert load([scene], path)[0].count == 4
         assert "1 labels that are duplicates" in caplog.text
+
+    def test_a_map_layer_may_reach_beyond_the_imagery(self, tmp_path, scene, caplog):
+        assert load([scene], write_dots(tmp_path / "a.gpkg", [*DOTS, (900, 900)]))[0].count == 3
         assert "1 labels that are outside" in caplog.text
 
     @pytest.mark.parametrize(
@@ -238,6 +200,7 @@ class TestFaults:
             ("x,y", DOTS[:, ::-1], "x and y swapped"),
             ("x,y", ON_MAP[:, ::-1], "x and y swapped"),
             ("lon,lat", LON_LAT[:, ::-1], "x and y swapped"),
+            ("col,row", [*DOTS, (230, 50)], "1 of the 4 labels .* lie outside"),
             ("x,y", DOTS + 1000, "3 of the 3 labels .* lie outside"),
             ("easting,northing", ON_MAP + 1000, "No label .* lies on any scene"),
             ("x,y", DOTS / (200, 100), "fall on one pixel"),
@@ -308,7 +271,7 @@ class TestCompleteness:
         shapes = [shapely.box(100, 0, 200, 100), shapely.box(250, 0, 300, 50)]
         regions = read_regions(write_fields(tmp_path / "regions.gpkg", shapes))
         dots = write_dots(tmp_path / "dots.gpkg", DOTS)
-        with pytest.raises(InputError, match="2 of the 2 regions"):
+        with pytest.raises(InputError, match=r"1 of the 1 regions .*b\.tif"):
             load(pair, dots, regions=regions)
         labelled = load(pair, dots, regions=regions, unlabelled="empty")
         assert [(item.count, item.region.area) for item in labelled] == [(2, 10_000), (0, 2500)]
@@ -330,7 +293,7 @@ class TestCompleteness:
         pixels = np.full((1, 2600, 2600), 90, dtype=np.uint8)
         scenes = [open_scene(str(write_raster(tmp_path / "a.tif", pixels, compress="packbits")))]
         write_dots(tmp_path / "a.gpkg", np.indices((10, 10)).reshape(2, -1).T * 20 + 100)
-        with pytest.raises(InputError, match=r"cover about \d% of it. Pass --regions"):
+        with pytest.raises(InputError, match=r"About 9\d% of .* no labels\. Pass --regions"):
             load(scenes, None)
         (around,) = load(scenes, None, unlabelled="unknown")
         assert around.count == 100

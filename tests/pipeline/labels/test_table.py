@@ -1,7 +1,9 @@
 import pytest
 
 from countgeo_pipeline.errors import InputError
+from countgeo_pipeline.labels.options import LabelOptions
 from countgeo_pipeline.labels.table import read_table
+from tests.pipeline.labels.support import write_workbook
 
 
 @pytest.fixture
@@ -43,6 +45,9 @@ def test_as_spreadsheets_save_it(read, text):
         ("x,y\n1,5,2,5\n", "line 2: it has more cells than the header"),
         ("x;y\n1.234;20\n", "'1.234' could be 1.234 or 1234"),
         ('x,y,note\n1,2,"a\n3,4,b\n5,6,c\n', "a quotation mark is never closed"),
+        ('x,y\n"1,200","2,345"\n', "'1,200' could be 1200 or 1.2"),
+        (",x,y\n0,1,2\nGrand total:,1,2\n", "line 3: it summarises the other rows"),
+        ("image,x,y,img_w,img_h\na,1,2,9,9\na,3,4,8,9", "line 3: its image has another width"),
         ("x,y,X\n1,2,3\n", "more than one x column"),
         ("image,x,y\na.tif,1,2\n,3,4\n", "line 3: it names no image"),
         ("row,column,lon,lat\n1,2,3.1,48.2\n", "both col, row and lon, lat"),
@@ -74,3 +79,35 @@ def test_other_encodings_are_refused_where_they_matter(tmp_path):
             read_table(path)
     path.write_text("note;x;y\nblé;1;2", "cp1252")
     assert read_table(path).xy.tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("text", "sizes"),
+    [
+        ("filename,width,height,xmin,ymin,xmax,ymax\na,640,480,1,2,5,8", {"a": (640, 480)}),
+        ("x,y,image_width,image_height\n1,2,640,480", {"": (640, 480)}),
+        ("image,xmin,ymin,xmax,ymax,width,height\na,1,2,5,8,4,6", {}),
+    ],
+)
+def test_a_stated_image_size(read, text, sizes):
+    assert read(text).drawn_on == sizes
+
+
+def test_a_row_of_means_in_any_language(read):
+    rows = "".join(f"{at},{at * 10},{at % 3 * 50}\n" for at in range(12))
+    with pytest.raises(InputError, match="line 14: it holds the average"):
+        read(f"n,x,y\n{rows}Mittelwert,55,50")
+
+
+def test_a_workbook(tmp_path):
+    rows = [["Dotted in June"], [], ["Image", "X", "Y", "Note"], [7, 1.234, "20", "a,\nb,c,d,e"]]
+    found = read_table(write_workbook(tmp_path / "a.xlsx", dots=rows))
+    assert (found.images.tolist(), found.xy.tolist()) == (["7"], [[1.234, 20]])
+    path = write_workbook(tmp_path / "a.xlsx", June=rows, July=[["x", "y"], ["#REF!", "#REF!"]])
+    with pytest.raises(InputError, match=r"sheets June, July\. Choose one with --labels-layer"):
+        read_table(path)
+    with pytest.raises(InputError, match="line 2: '#REF!' is not a number"):
+        read_table(path, LabelOptions(labels_layer="july"))
+    path.write_bytes(path.read_bytes()[:900])
+    with pytest.raises(InputError, match="cannot be read as a workbook"):
+        read_table(path)

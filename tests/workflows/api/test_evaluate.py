@@ -3,11 +3,21 @@ import json
 import numpy as np
 import pytest
 import shapely
+from affine import Affine
 from click.testing import CliRunner
 
 import countgeo
 from countgeo.cli.main import cli
-from tests.support import discs, noise, read_layer, scatter, write_dots, write_fields, write_raster
+from tests.support import (
+    TRANSFORM,
+    discs,
+    noise,
+    read_layer,
+    scatter,
+    write_dots,
+    write_fields,
+    write_raster,
+)
 
 
 @pytest.fixture
@@ -56,7 +66,8 @@ def test_fields_are_scored_one_by_one(images, tmp_path, disc_model):
         tmp_path / "f.gpkg", [shapely.box(0, 0, 96, 200), shapely.box(96, 0, 200, 200)]
     )
     whole, by_field = (
-        countgeo.evaluate(images, model=disc_model, fields=f) for f in (None, halves)
+        countgeo.evaluate(images, model=disc_model, fields=f, unlabelled="empty")
+        for f in (None, halves)
     )
     assert (by_field.samples, by_field.objects) == (6, whole.objects)
     assert by_field.gsp_count.percent_bias == pytest.approx(whole.gsp_count.percent_bias, abs=1e-3)
@@ -66,3 +77,35 @@ def test_a_wrong_band_count_is_refused(images, lively_model):
     write_raster(images / "0.tif", noise(200, 200, bands=5))
     with pytest.raises(countgeo.InputError, match="5 bands"):
         countgeo.evaluate(images / "0.tif", model=lively_model)
+
+
+def test_only_some_fields_are_dotted(tmp_path, lively_model):
+    dots = scatter(96, 192, share=1)
+    scene = write_raster(tmp_path / "a.tif", discs(96, 192, dots))
+    plots = [shapely.box(left, 0, left + 48, 96) for left in range(0, 192, 48)]
+    fields = write_fields(tmp_path / "plots.gpkg", plots, plot=["A", "B", "C", "D"])
+    write_dots(tmp_path / "a.geojson", dots[dots[:, 0] < 96])
+    options = ["--model", lively_model, "--fields", fields, "--id-column", "plot"]
+    command = list(map(str, ["evaluate", scene, *options]))
+    assert "2 of the 4 regions" in CliRunner().invoke(cli, command).output
+    command += ["--unlabelled", "unknown"]
+    rows = json.loads(CliRunner().invoke(cli, [*command, "--json"]).stdout)["rows"]
+    assert [(row["name"], row["true"]) for row in rows] == [("A", 8), ("B", 8)]
+    printed = CliRunner().invoke(cli, command).stdout.splitlines()
+    assert printed[2].split() == ["B", "8", f"{rows[1]['count']:.2f}"]
+
+
+@pytest.mark.parametrize("overlap", [0, 48])
+@pytest.mark.parametrize("labels", ["dots.gpkg", "counts.csv"])
+def test_a_field_across_two_images_is_scored_once(tmp_path, disc_model, overlap, labels):
+    dots = scatter(96, 384, share=1)
+    pixels, tiles = discs(96, 384, dots), [tmp_path / "a.tif", tmp_path / "b.tif"]
+    write_raster(tiles[0], pixels[:, :, : 192 + overlap])
+    write_raster(tiles[1], pixels[:, :, 192:], TRANSFORM @ Affine.translation(192, 0))
+    plots = [shapely.box(96, 0, 288, 96), shapely.box(192, 0, 216, 96)]
+    fields = write_fields(tmp_path / "plots.gpkg", plots, field_id=[7, 8])
+    write_dots(tmp_path / "dots.gpkg", dots)
+    (tmp_path / "counts.csv").write_text("plot,count\n7,32\n8,4")
+    result = countgeo.evaluate(tiles, tmp_path / labels, model=disc_model, fields=fields)
+    assert sorted((row.name, row.true) for row in result.rows) == [("7", 32), ("8", 4)]
+    assert (result.samples, result.count.mae < 2) == (2, True)

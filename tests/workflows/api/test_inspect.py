@@ -55,7 +55,7 @@ def test_labels_and_a_model_together(lively_model):
     dots = scatter(100, 200)
     write_dots("dots.gpkg", [*dots, dots[0]])
     found = countgeo.inspect("a.tif", "dots.gpkg", model=lively_model, bands=[1])
-    assert found.labels[0].startswith(f"{len(dots)} objects, as dots, on 100% of the ground")
+    assert found.labels[0].startswith(f"{len(dots)} objects, as dots, on 1 of 1 images")
     assert found.labels[1].startswith("train would work at")
     assert found.warnings == ["Left out 1 labels that are duplicates, first in dots.gpkg."]
     assert ["has 1 bands" in problem for problem in found.problems] == [True]
@@ -66,3 +66,16 @@ def test_a_model_or_fields_alone(lively_model):
     assert countgeo.inspect(fields="plots.gpkg").fields[1] == "Columns: plot"
     assert "There is no model" in countgeo.inspect().problems[0]
     assert "Give those too" in countgeo.inspect(labels="plots.gpkg").problems[0]
+
+
+@pytest.mark.parametrize(
+    ("shape", "dotted"),
+    [((200, 500), 200), ((48, 24), 24)],
+    ids=["partly dotted", "too little to hold out"],
+)
+def test_labels_are_refused_as_train_refuses_them(shape, dotted):
+    write_raster("c.tif", noise(*shape))
+    write_dots("c.gpkg", scatter(shape[0], dotted, share=1))
+    with pytest.raises(countgeo.InputError) as refusal:
+        countgeo.train("c.tif", "c.gpkg", steps=1)
+    assert countgeo.inspect("c.tif", "c.gpkg").problems == [str(refusal.value)]

@@ -15,6 +15,7 @@ from countgeo_pipeline.geometry.crs import LON_LAT, reproject
 from countgeo_pipeline.geometry.shapes import transform_xy
 from countgeo_pipeline.plots.corners import Corners
 from countgeo_pipeline.plots.trial import Layout
+from tests.pipeline.labels.support import write_workbook
 from tests.support import CRS, TRANSFORM, elsewhere, noise, read_layer, write_fields, write_raster
 
 CORNERS = np.array([[0, 0], [8, 0], [8, -11], [0, -11]]) + np.array([500_020, 5_400_000])
@@ -149,6 +150,32 @@ def test_corners_that_only_touch_a_plain_image_are_refused(make, tmp_path):
     plain = write_raster(tmp_path / "b.png", noise(64, 64), None, None, "PNG")
     with pytest.raises(countgeo.InputError, match="none of the scenes"):
         make(scenes=plain, crs=None, corners="0,0 64,0 64,64 0,64")
+
+
+@pytest.mark.parametrize(
+    ("header", "positions", "warns"),
+    [
+        ("Plot,Range,Row", ["1,1", "1,2", "1,3", "2,1", "2,2", "2,3"], False),
+        ("Plot,Row,Range", ["1,1", "1,2", "1,3", "2,1", "2,2", "2,3"], False),
+        ("Plot,Range,Row", ["5,1", "5,3", "5,5", "6,1", "6,3", "6,5"], False),
+        ("Plot,Range,Row", ["1,1", "1,2", "1,3", "2,3", "2,2", "2,1"], True),
+    ],
+)
+def test_rows_and_ranges_of_a_design_that_is_joined_by_plot(make, caplog, header, positions, warns):
+    lines = [f"{plot},{position}" for plot, position in enumerate(positions, 1)]
+    make("\n".join([header, *lines]), join="plot")
+    assert ("Check --numbering" in caplog.text) == warns
+
+
+def test_a_design_and_corners_from_one_workbook(tmp_path):
+    design = [["Plot", "Entry", "Yield"], *([plot, "007", plot / 10] for plot in range(1, 7))]
+    book = write_workbook(
+        tmp_path / "t.xlsx", Design=design, Corners=[["x", "y"], *CORNERS.tolist()]
+    )
+    out = countgeo.plots(
+        out=tmp_path / "p.gpkg", corners=book, design=book, rows=2, columns=3, crs=CRS
+    ).out
+    assert read_layer(out, "plots").loc[2, ["plot", "Entry", "Yield"]].tolist() == [3, "007", 0.3]
 
 
 def test_ranges_run_the_way_that_the_user_says(make):

@@ -4,17 +4,23 @@ from pathlib import Path
 from typing import Any
 
 from countgeo.counting.counter import Counter
-from countgeo.counting.scoring import Accuracy, check_radius, only_covered, predict_samples, score
-from countgeo.errors import InputError
+from countgeo.counting.scoring import (
+    Evaluation,
+    check_radius,
+    join_pieces,
+    only_covered,
+    predict_samples,
+    score,
+    score_each,
+)
 from countgeo.inputs.model_store import open_model
 from countgeo.inputs.options import Inputs, PathLike
 from countgeo.inputs.units import Length
 from countgeo.progress import progress
 from countgeo.reporting.page import check_report
-from countgeo_pipeline.fields.fields import Fields
 from countgeo_pipeline.imagery.handles import closing_rasters
 from countgeo_pipeline.imagery.sources import Sources, as_list
-from countgeo_pipeline.labels.area import LabelledArea
+from countgeo_pipeline.labels.by_field import cut_by_field
 
 
 @closing_rasters()
@@ -29,7 +35,7 @@ def evaluate(
     report: PathLike | None = None,
     overwrite: bool = False,
     **options: Any,
-) -> Accuracy:
+) -> Evaluation:
     """Score a model's counts, for each image or each field, and its points, against labels.
 
     The arguments are the options of `countgeo evaluate`.
@@ -39,8 +45,8 @@ def evaluate(
     if report:
         check_report(Path(report), overwrite)
     samples, scale = inputs.open_labelled_for(card.imagery, images, labels)
-    if not inputs.count_column and (fields := inputs.open_fields()):
-        samples = _by_field(samples, fields)
+    if samples[0].total is None and (fields := inputs.open_fields()):
+        samples = cut_by_field(samples, fields)
     default = Length(card.calibration.radius_px * scale.size, scale.in_metres)
     within = Length.parse(radius, "--radius") if radius else default
     check_radius(within, samples)
@@ -50,7 +56,7 @@ def evaluate(
         for found in predict_samples(counter, samples):
             predictions.append(found)
             advance(len(predictions) / len(samples), f"{len(predictions)} of {len(samples)}")
-    predictions = only_covered(predictions)
+    predictions = only_covered(join_pieces(predictions))
     if report:
         from countgeo.reporting.accuracy import write_accuracy_report  # It is slow to import.
 
@@ -60,21 +66,5 @@ def evaluate(
         write_accuracy_report(
             Path(report), overwrite, stored.path, card, counter, predictions, within, shown
         )
-    return score(predictions, counter.blend, within)
-
-
-def _by_field(labelled: list[LabelledArea], fields: Fields) -> list[LabelledArea]:
-    """Cut the labelled areas into one sample for each field on each image."""
-    if labelled[0].total is not None:
-        raise InputError(
-            "One count for each image cannot be shared among --fields. Leave them out."
-        )
-    fields.check_against([item.scene for item in labelled])
-    samples: list[LabelledArea] = []
-    for item in labelled:
-        scene = item.scene
-        shapes = fields.near(scene.footprint(scene.crs), scene.crs)[1]
-        samples += map(item.within, scene.shapes_to_pixels(shapes, scene.crs))
-    if not (samples := [sample for sample in samples if sample.region.area >= 1]):
-        raise InputError(f"No field in {fields.path} lies on a labelled area.")
-    return samples
+    accuracy = score(predictions, counter.blend, within)
+    return Evaluation(**vars(accuracy), rows=score_each(predictions, counter.blend))

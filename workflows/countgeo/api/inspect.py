@@ -12,7 +12,7 @@ from countgeo.inference.request import Request
 from countgeo.inputs.compatibility import prepare_scene, working_scale
 from countgeo.inputs.model_store import StoredModel, model_path, open_model
 from countgeo.inputs.options import Inputs, PathLike
-from countgeo.training.adapt import check_consistent, choose_scale
+from countgeo.training.dataset import Dataset
 from countgeo.training.recipe import Training
 from countgeo_pipeline.fields.fields import Fields
 from countgeo_pipeline.imagery.grid import Scale
@@ -76,7 +76,9 @@ def inspect(
     The arguments are the options of `countgeo inspect`.
     """
     found, inputs, sources = Inspection(), Inputs(**options), as_list(scenes)
-    has_labels = bool(labels or inputs.count_column or inputs.regions or inputs.unlabelled)
+    has_labels = any(
+        [labels, inputs.count_column, inputs.regions, inputs.unlabelled, inputs.classes]
+    )
     stored = fields = None
     with found.noting_warnings():
         # With labels the job is training, so the default model file is not looked at.
@@ -99,7 +101,10 @@ def inspect(
                 fields.check_against(opened)
         if has_labels:
             with found.checking():
-                found.labels = _describe_labels(inputs.label(opened, labels))
+                areas = inputs.label(opened, labels)
+                found.labels = _describe_labels(areas, opened)
+                data = Dataset.assemble(areas, None, Training(), None, None, inputs.resolution, 0)
+                found.labels.insert(1, f"train would work at {data.scale}")
         else:
             with found.checking():
                 Grouping.choose(opened, overlap, group_by)
@@ -156,18 +161,16 @@ def _describe_fields(fields: Fields) -> list[str]:
     ]
 
 
-def _describe_labels(labelled: list[LabelledArea]) -> list[str]:
-    scenes = {item.scene.name: item.scene.frame.area for item in labelled}
-    share = sum(item.region.area for item in labelled) / sum(scenes.values())
-    kind = "dots" if labelled[0].total is None else "counts"
-    objects = sum(item.count for item in labelled)
-    lines = [
-        f"{objects:,.0f} objects, as {kind}, on {share:.0%} of the ground of {len(scenes):,} images"
+def _describe_labels(areas: list[LabelledArea], scenes: list[Scene]) -> list[str]:
+    used = len({area.scene.name for area in areas})
+    share = sum(area.region.area for area in areas) / sum(scene.frame.area for scene in scenes)
+    kind = "dots" if areas[0].total is None else "counts"
+    objects = sum(area.count for area in areas)
+    return [
+        f"{objects:,.0f} objects, as {kind}, on {used:,} of {len(scenes):,} images",
+        f"train would use {100 * share:.3g}% of the images' area, and learn any unlabelled object "
+        "there as background",
     ]
-    if objects:
-        scale = choose_scale(check_consistent(labelled)[0], Training(), None)
-        lines.append(f"train would work at {scale}")
-    return lines
 
 
 def _describe_model(stored: StoredModel) -> list[str]:

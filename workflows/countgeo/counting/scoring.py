@@ -67,6 +67,20 @@ class Accuracy:
     intervals: IntervalMetrics | None = None
 
 
+@dataclass(frozen=True)
+class SampleScore:
+    """One image's or field's true count, and what the model counted there."""
+
+    name: str
+    true: float
+    count: float
+
+
+@dataclass(frozen=True)
+class Evaluation(Accuracy):
+    rows: tuple[SampleScore, ...] = ()
+
+
 def predict_samples(
     counter: Counter, samples: Sequence[LabelledArea]
 ) -> Iterator[SamplePrediction]:
@@ -104,6 +118,34 @@ def count_window(counter: Counter, scene: Scene, window: shapely.Geometry) -> Sa
     return next(predict_samples(counter, [LabelledArea(scene, window)]))
 
 
+def join_pieces(predictions: list[SamplePrediction]) -> list[SamplePrediction]:
+    """Make one prediction of each field that spans images, in the pixels of its largest piece."""
+    by_name = defaultdict(list)
+    for at, prediction in enumerate(predictions):
+        by_name[prediction.truth.name or at].append(prediction)
+    return [pieces[0] if len(pieces) == 1 else _joined(pieces) for pieces in by_name.values()]
+
+
+def _joined(pieces: list[SamplePrediction]) -> SamplePrediction:
+    first = max(pieces, key=lambda piece: piece.area_px).truth
+    scene, regions, dots, points = first.scene, [], [], []
+    for piece in pieces:
+        own = piece.truth.scene
+        on_map = own.shapes_to_map(np.array([piece.truth.region]), scene.crs)
+        regions.append(scene.shapes_to_pixels(on_map, scene.crs)[0])
+        dots.append(scene.to_pixels(own.to_map(piece.truth.dots, scene.crs), scene.crs))
+        xy = scene.to_pixels(own.to_map(piece.points.xy, scene.crs), scene.crs)
+        points.append(piece.points.moved_to(xy))
+    total = None if first.total is None else round(sum(piece.truth.count for piece in pieces), 9)
+    return SamplePrediction(
+        replace(first, region=shapely.union_all(regions), dots=np.vstack(dots), total=total),
+        sum(piece.gsp_count for piece in pieces),
+        Points.concatenate(points),
+        float(np.average([piece.coverage for piece in pieces], weights=shapely.area(regions))),
+        sum(piece.area_px for piece in pieces),
+    )
+
+
 def only_covered(predictions: list[SamplePrediction]) -> list[SamplePrediction]:
     seen = [prediction for prediction in predictions if prediction.is_covered]
     if not seen:
@@ -130,6 +172,14 @@ def score(predictions: Sequence[SamplePrediction], blend: Blend, radius: Length)
         point_count=CountMetrics.of(found, true) if blend.pet else None,
         points=_score_points(predictions, radius) if blend.pet and has_dots else None,
         intervals=IntervalMetrics.of(*bounds, true) if bounds else None,
+    )
+
+
+def score_each(predictions: Sequence[SamplePrediction], blend: Blend) -> tuple[SampleScore, ...]:
+    gsp, found = np.array([(p.gsp_count, len(p.points)) for p in predictions]).T
+    return tuple(
+        SampleScore(p.truth.name or p.truth.scene.name, float(p.truth.count), count)
+        for p, count in zip(predictions, blend.count(gsp, found).tolist(), strict=True)
     )
 
 

@@ -14,7 +14,8 @@ from countgeo_pipeline.imagery.grid import Scale
 from countgeo_pipeline.imagery.scene import Scene, SceneOptions, open_scene
 from countgeo_pipeline.imagery.sources import Sources, find_images
 from countgeo_pipeline.labels.area import LabelledArea
-from countgeo_pipeline.labels.loading import LabelOptions, load_field_counts, load_labels
+from countgeo_pipeline.labels.loading import load_labels
+from countgeo_pipeline.labels.options import LabelOptions
 from countgeo_pipeline.tiling.survey import list_failures, no_usable_scene, open_each
 
 PathLike = str | Path
@@ -29,8 +30,6 @@ class Inputs(SceneOptions, FieldOptions, LabelOptions):
     def __post_init__(self) -> None:
         for options in (SceneOptions, FieldOptions, LabelOptions):
             options.__post_init__(self)
-        if self.count_column and not self.fields:
-            raise InputError("--count-column needs --fields.")
 
     def open_regions(self) -> Fields | None:
         return read_regions(Path(self.regions), self.fields_crs) if self.regions else None
@@ -57,7 +56,9 @@ class Inputs(SceneOptions, FieldOptions, LabelOptions):
             log.warning("--resolution is not used: the model and the scenes both state theirs.")
         return scenes, failures + unsuited, scale
 
-    def open_labelled(self, images: Sources, labels: PathLike | None) -> list[LabelledArea]:
+    def open_labelled(
+        self, images: Sources, labels: PathLike | None, whole_fields: bool = True
+    ) -> list[LabelledArea]:
         """Open every image with its labels. Any unusable image is an error: none is skipped."""
         scenes, failures = self.open_scenes(images)
         if len(failures) == 1:
@@ -66,27 +67,25 @@ class Inputs(SceneOptions, FieldOptions, LabelOptions):
             raise InputError(
                 f"{len(failures)} of the images cannot be used.{list_failures(failures)}"
             )
-        return self.label(scenes, labels)
+        return self.label(scenes, labels, whole_fields)
 
     def open_labelled_for(
         self, imagery: Imagery, images: Sources, labels: PathLike | None
     ) -> tuple[list[LabelledArea], Scale]:
         """Like `open_labelled`, with each image prepared for a model. Also returns its scale."""
-        areas = self.open_labelled(images, labels)
+        areas = self.open_labelled(images, labels, whole_fields=False)
         scenes = {area.scene.name: area.scene for area in areas}
         scale = working_scale(imagery, list(scenes.values()), self.resolution)
         scenes = {name: prepare_scene(scene, imagery, scale) for name, scene in scenes.items()}
         return [replace(area, scene=scenes[area.scene.name]) for area in areas], scale
 
-    def label(self, scenes: list[Scene], labels: PathLike | None) -> list[LabelledArea]:
+    def label(
+        self, scenes: list[Scene], labels: PathLike | None, whole_fields: bool = True
+    ) -> list[LabelledArea]:
+        """Read and check the labels, as every command does. Training needs `whole_fields`."""
         for scene in scenes:
             check_range(scene)
-        if self.count_column and (fields := self.open_fields()):
-            if labels:
-                raise InputError("--count-column and --labels both give labels. Pass one.")
-            if self.regions:
-                raise InputError(
-                    "--regions is for dots. With --count-column, leave unknown counts blank."
-                )
-            return load_field_counts(scenes, fields, self.count_column)
-        return load_labels(scenes, Path(labels) if labels else None, self, self.open_regions())
+        path = Path(labels) if labels else None
+        return load_labels(
+            scenes, path, self, self.open_regions(), self.open_fields(), whole_fields
+        )

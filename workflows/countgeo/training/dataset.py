@@ -4,6 +4,7 @@ import hashlib
 import logging
 import math
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import shapely
@@ -16,10 +17,12 @@ from countgeo.inputs.options import Inputs, PathLike
 from countgeo.training.adapt import check_consistent, choose_scale
 from countgeo.training.recipe import Training
 from countgeo_models.card import Imagery
+from countgeo_pipeline.fields.fields import Fields
+from countgeo_pipeline.fields.tables import TABLE_SUFFIXES
 from countgeo_pipeline.imagery.grid import Scale
+from countgeo_pipeline.imagery.scene import Scene
 from countgeo_pipeline.imagery.sources import Sources
 from countgeo_pipeline.labels.area import LabelledArea
-from countgeo_pipeline.labels.completeness import FEW_SCENES, check_spread
 from countgeo_pipeline.labels.holdout import blocks_of, divide, hold_out
 
 _RING_PX = 96
@@ -92,26 +95,21 @@ def open_labelled_sets(
 ) -> tuple[list[LabelledArea], list[LabelledArea] | None]:
     if val_labels and not val:
         raise InputError("--val-labels needs --val, with the images that they label.")
-    if inputs.fields and not inputs.count_column:
-        raise InputError(
-            "train takes --fields with --count-column. For labelled areas, pass --regions."
-        )
     training = inputs.open_labelled(images, labels)
-    if len(training) <= FEW_SCENES and not (inputs.regions or inputs.unlabelled):
-        for item in training:
-            check_spread(item)
     if not val:
         return training, None
-    if val_labels:
+    if val_labels and not (labels and Path(val_labels).suffix.lower() in TABLE_SUFFIXES):
         inputs = replace(inputs, count_column=None)
-    if inputs.regions and not _has_regions(inputs, val):
+    scenes, _ = inputs.open_scenes(val)
+    if not _lie_on(inputs.open_regions(), scenes):
         inputs = replace(inputs, regions=None)
+    if not _lie_on(inputs.open_fields(), scenes) and not inputs.count_column:
+        inputs = replace(inputs, fields=None, fields_layer=None, id_column=None, inset=0)
     return training, inputs.open_labelled(val, val_labels or labels)
 
 
-def _has_regions(inputs: Inputs, images: Sources) -> bool:
-    regions, (scenes, _) = inputs.open_regions(), inputs.open_scenes(images)
-    return any(regions and len(regions.near(s.footprint(s.crs), s.crs)[0]) for s in scenes)
+def _lie_on(polygons: Fields | None, scenes: list[Scene]) -> bool:
+    return any(polygons and len(polygons.near(s.footprint(s.crs), s.crs)[0]) for s in scenes)
 
 
 def _apart(training: list[LabelledArea], validation: list[LabelledArea]) -> list[LabelledArea]:
