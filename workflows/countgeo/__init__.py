@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # The names in __init__.pyi are imported on first use: torch and GDAL take seconds to import, and
 # `countgeo --help` needs neither.

@@ -32,8 +32,9 @@ class TrunkSize(Struct, frozen=True, forbid_unknown_fields=True):
     stem_width: Annotated[int, Meta(ge=0, le=4096)] = 0
     """Channels of a layer at stride 2, for fine texture. 0 leaves it out (`compact` only)."""
     context_width: Width = 64
+    """Channels at stride 16 (`compact` only)."""
     context_depth: Depth = 0
-    """Channels and blocks at stride 16, for a wider view (`compact` only)."""
+    """Blocks at stride 16, for a wider view (`compact` only)."""
     pyramid: bool = True
     """False takes a torchvision network's last features as they are, as GSP's paper does."""
 

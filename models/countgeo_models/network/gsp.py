@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from countgeo_models.network.architecture import CELL_PX, GspSize
 
 _EMPTY_LOGIT = -4.0
-"""An untrained head predicts almost no objects, since most cells hold none."""
+"""The head's initial bias. It predicts almost no objects, since most cells hold none."""
 
 
 class GspHead(nn.Module):

@@ -33,7 +33,7 @@ class Network(nn.Module):
 
     @property
     def block_px(self) -> int:
-        """Tiles give the same result as one whole pass if their edges are multiples of this."""
+        """The pixels that a tile's edges must be multiples of, to match one whole pass."""
         return math.lcm(self.pet.size.block_px if self.pet else 32, self.trunk.stride_px)
 
     @property

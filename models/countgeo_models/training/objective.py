@@ -13,7 +13,7 @@ from countgeo_models.training.augment import Batch
 from countgeo_models.training.muon import Muon
 
 _MUON_RATE = 10 / 3
-"""Orthogonal updates stay stable at this multiple of AdamW's learning rate."""
+"""Muon's learning rate, as a multiple of AdamW's."""
 
 
 def batch_loss(

@@ -47,6 +47,7 @@ class FieldOptions:
         if not self.inset >= 0:
             raise InputError("--inset is the width to trim from each field, in metres: 0 or more.")
         self.inset = float(self.inset)
+        self.fields_crs = str(self.fields_crs) if self.fields_crs else None
         for option in ("fields_layer", "id_column", "inset"):
             if getattr(self, option) and not self.fields:
                 raise InputError(f"--{option.replace('_', '-')} needs --fields.")
@@ -148,7 +149,7 @@ def _as_fields(
     for row in np.flatnonzero(
         shapely.get_type_id(shapes) == shapely.GeometryType.GEOMETRYCOLLECTION
     ):
-        parts = shapely.get_parts(shapes[row])  # They may overlap, or be lines and points.
+        parts = shapely.get_parts(shapes[row])  # The parts may overlap, or have no area.
         shapes[row] = shapely.union_all(parts[shapely.area(parts) > 0])
     has_area = shapely.area(shapes) > 0
     if not has_area.any():

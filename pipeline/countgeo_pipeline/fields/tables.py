@@ -52,7 +52,7 @@ class Table:
         at = self.header.index(name)
         cells = [row[at].strip() if at < len(row) else "" for _, row in self.rows]
         for index, cell in enumerate(cells):
-            if "\N{REPLACEMENT CHARACTER}" in cell:  # In a column that is not read, it is harmless.
+            if "\N{REPLACEMENT CHARACTER}" in cell:  # Only the columns that are read must be UTF-8.
                 raise self.fault(index, f"its {name} is not UTF-8 text. {_SAVE_AS_UTF8}")
         return np.array(cells, str)
 

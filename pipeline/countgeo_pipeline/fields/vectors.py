@@ -63,7 +63,7 @@ def _read_layer(chosen: VectorLayer) -> Vectors:
         raise InputError(
             f"{path} has no .dbf, which holds a shapefile's attributes. Copy all its files."
         )
-    # Arrow keeps integers that have blanks. The other reader turns curves into straight edges.
+    # `raw.read` turns curves into straight edges, and `read_arrow` keeps integers with blanks.
     _, keys, wkb, _ = pyogrio.raw.read(source, layer=layer, columns=[], return_fids=True)
     as_text = {"DATE_AS_STRING": "YES"} if about["driver"] == "GeoJSON" else {}
     _, keyed = pyogrio.read_arrow(
@@ -91,7 +91,7 @@ def _read_layer(chosen: VectorLayer) -> Vectors:
 
 
 def _in_order(keyed: pa.Table, keys: Ints) -> pa.Table:
-    """Sort rows by the key in their first column. A database may give them in an index's order."""
+    """Reorder the rows so that their first column equals `keys`, the feature ids of the shapes."""
     found = keyed.column(0).to_numpy()
     if np.array_equal(found, keys):
         return keyed
@@ -101,7 +101,7 @@ def _in_order(keyed: pa.Table, keys: Ints) -> pa.Table:
 
 
 def _has_feature_ids(dataset: Dataset) -> bool:
-    """GDAL takes a GeoJSON feature's integer id as its key, and otherwise counts from 0."""
+    """Whether a GeoJSON file's features have integer ids. Without them, GDAL counts from 0."""
     return bool(re.search(rb'"id"\s*:\s*\d+\s*[,}]', dataset.head(2**24)[0]))
 
 

@@ -76,7 +76,7 @@ def describe_bands(
     # With both flags, no-data is one colour, such as magenta, and GDAL's mask finds it.
     has_mask = flags != {MaskFlags.nodata} and not flags & {MaskFlags.all_valid, MaskFlags.alpha}
     if value_range and dataset.dtypes[first] == "uint8" and value_range[1] > FULL_SCALE:
-        value_range = None  # It is meant for the deeper scenes of the same run.
+        value_range = None  # This range is for the run's scenes of more than 8 bits.
     palette = dataset.colorinterp[first] == ColorInterp.palette
     stated = (0, FULL_SCALE) if palette else value_range or _stated_range(dataset, first)
     assumed = (0, 65535) if dataset.dtypes[first] == "uint16" else None

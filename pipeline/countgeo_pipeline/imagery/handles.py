@@ -19,7 +19,7 @@ from countgeo_pipeline.imagery.remote import gdal_options, gdal_path, is_remote,
 from countgeo_pipeline.imagery.row_cache import row_caches
 
 CACHE_BYTES = 256 * 2**20
-"""GDAL's default is 5% of RAM. This holds three rows of tiles of a striped 18k scene."""
+"""The size of GDAL's block cache: three rows of tiles of a striped 18k scene."""
 
 _GDAL_OPTIONS: dict[str, object] = {
     # Otherwise libjpeg fills the missing part of a truncated file with grey, and only warns.

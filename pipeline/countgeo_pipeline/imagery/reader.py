@@ -13,7 +13,7 @@ from countgeo_pipeline.imagery.bands import FULL_SCALE, Bands
 from countgeo_pipeline.imagery.collar import Collar, Read, fill_values, with_margin
 from countgeo_pipeline.imagery.handles import CACHE_BYTES, open_raster
 from countgeo_pipeline.imagery.row_cache import row_caches
-from countgeo_pipeline.imagery.sampling import BandStatistics, find_data, sample_windows
+from countgeo_pipeline.imagery.sampling import BandStatistics, find_data
 from countgeo_pipeline.imagery.scene import Scene
 
 PLAUSIBLE = (-FULL_SCALE, 4 * FULL_SCALE)
@@ -44,12 +44,6 @@ def sample_values(scene: Scene, windows: int = 12) -> Floats:
 
     found = find_data(scene.width, scene.height, scene.striped, look, windows)
     return np.hstack([np.empty((scene.bands.count, 0)), *found])
-
-
-def valid_share(scene: Scene) -> float:
-    """Estimate the fraction of a scene that holds data."""
-    windows = sample_windows(scene.width, scene.height)
-    return float(np.mean([_sample(scene, window)[1].mean() for window in windows]))
 
 
 def sample_statistics(scene: Scene, windows: int = 21) -> Iterator[BandStatistics]:

@@ -36,7 +36,7 @@ class RowCache:
     """The decoded rows of one scene. While one thread decodes, others can read the cached rows."""
 
     def __init__(self, width: int, from_top: bool) -> None:
-        """`from_top` is for formats that only decode in order, so earlier rows are kept too."""
+        """With `from_top`, for formats that decode only in order, a read caches all rows above."""
         self._chunk_rows = max(_CHUNK_PX // width, 1)
         self._from_top = from_top
         self._chunks: dict[int, tuple[_Stored, _Stored | None]] = {}

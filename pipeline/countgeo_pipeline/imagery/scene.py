@@ -57,6 +57,7 @@ class SceneOptions:
                 raise InputError("--resolution is the size of a pixel in metres, such as 0.15.")
             self.resolution = float(self.resolution)
         if self.scene_crs:
+            self.scene_crs = str(self.scene_crs)  # Python callers may pass a pyproj CRS.
             crs_name(self.scene_crs)
 
 

@@ -66,8 +66,9 @@ def has_counts_of(previous: Output, scenes: Iterable[str]) -> bool:
 def _counted(previous: Output) -> list[ScenePath]:
     try:
         return sorted(scene.path for scene in previous.scenes if scene.is_done)
-    except InputError:  # The scenes layer is gone or damaged, and this run will write it again.
-        return []
+    except InputError:
+        previous.check_unchanged()
+        return []  # The scenes layer is gone or damaged, and this run will write it again.
 
 
 def _difference(name: str, was: dict[str, str], now: dict[str, str]) -> str:

@@ -194,10 +194,14 @@ class Output:
     def row_count(self, layer: str) -> int:
         return int(query(self.path, f"SELECT count(*) FROM {layer}")[0][0])
 
-    def batches(self, layer: str, **options: object) -> Iterator[pa.Table]:
-        """Yield a layer's rows. Refuse if another run has replaced the file since `open`."""
+    def check_unchanged(self) -> None:
+        """A scheduled run may replace the file at any time, and two versions must not be mixed."""
         if file_state(self.path) != self.state:
             raise InputError(f"{self.path} changed while it was read. Run the same command again.")
+
+    def batches(self, layer: str, **options: object) -> Iterator[pa.Table]:
+        """Yield a layer's rows."""
+        self.check_unchanged()
         with self._decoding(f"{layer} layer"):
             yield from read_batches(self.path, layer, **options)
 

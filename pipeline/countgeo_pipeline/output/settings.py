@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
@@ -36,9 +36,9 @@ class RunSettings(SceneOptions, FieldOptions):
     overlap: str = "once"
     group_by: str | None = None
     precision: str = "auto"
-    tile_size: int | None = None
+    tile_size: str = ""
     working_resolution: str = ""
-    """For display. The exact grid is in the `count_map` layer."""
+    """Both are for display. The exact grid is in the `count_map` layer."""
     rows_by: str | None = None
     """The column that tells a field's rows apart: `scene` or `group`."""
     crs: str | None = None
@@ -49,6 +49,8 @@ class RunSettings(SceneOptions, FieldOptions):
     totals: Totals | None = None
     """Stored so that a run with nothing to do reads no layer."""
     written: str = ""
+    users_rows: dict[str, str] = field(default_factory=dict)
+    """Any other rows, which a user has added."""
 
     def sum_layers(self, path: Path) -> Totals:
         """The totals of the output that has these settings, from its layers as they now are."""
@@ -65,10 +67,13 @@ class RunSettings(SceneOptions, FieldOptions):
             for name, kind in get_type_hints(cls).items()
             if (text := rows.get(name))
         }
-        return cls(**values)
+        values["rules"] = msgspec.json.decode(rows["rules"], type=CountRules)
+        known = {*get_type_hints(cls), *cls(**values).to_rows(), "rows_digest"}
+        return cls(**values, users_rows={name: rows[name] for name in rows if name not in known})
 
     def to_rows(self) -> dict[str, str]:
         rows = {name: _as_text(value) for name, value in vars(self).items()}
+        del rows["users_rows"]
         if not self.recounted_from:
             del rows["recounted_from"]
         blend = self.rules.blend
@@ -77,7 +82,7 @@ class RunSettings(SceneOptions, FieldOptions):
             "count_is": str(blend),
             "interval": f"{LEVEL:.0%}" if blend.margin else "none",
         }
-        return {"format_version": str(FORMAT_VERSION), **rows, **for_display}
+        return {"format_version": str(FORMAT_VERSION), **rows, **for_display, **self.users_rows}
 
 
 def values_of(kind: type[SceneOptions | FieldOptions], options: object) -> dict[str, Any]:

@@ -23,7 +23,7 @@ _NUMBER = r"^[+-]?\d+(\.\d+)?$"
 
 def write_csv(source: Output, path: Path) -> None:
     with path.open("wb") as file:
-        file.write(codecs.BOM_UTF8)  # Without it, Excel takes the text for a local encoding.
+        file.write(codecs.BOM_UTF8)  # Excel needs this mark to read the file as UTF-8.
         for index, table in enumerate(source.batches("counts")):
             table = _rounded(table.drop_columns(GEOMETRY))
             names = _escape_formulas(pa.array(table.column_names)).to_pylist()

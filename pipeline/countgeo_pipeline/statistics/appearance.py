@@ -10,7 +10,7 @@ from countgeo_pipeline.arrays import Floats, Mask, Pixels
 PATCH_PX = 32
 """Features are measured on patches of this side. Tiles start at multiples of it, so split none."""
 FEATURES = 6
-"""They are brightness, the darkest value, contrast, fine detail, and two colour differences."""
+"""The number of features: brightness, darkest value, contrast, detail, two colour differences."""
 _STEP_PX = 4
 _SAMPLES = PATCH_PX // _STEP_PX
 _WINDOWS = (1, 2, 4, 8)

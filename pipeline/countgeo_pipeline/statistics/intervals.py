@@ -14,7 +14,7 @@ NO_INTERVALS = (
 )
 _ROUNDS = 30
 _MIN_VARIANCE = 0.01
-"""This keeps empty areas, whose errors are all zero, from dominating the weighted fit."""
+"""A floor on a sample's variance, so that empty areas do not dominate the weighted fit."""
 
 
 class Errors(NamedTuple):

@@ -108,7 +108,7 @@ def match_points(found: Floats, true: Floats, radius: float) -> Ints:
     matches = []
     for batch in np.split(pairs, starts[1:]):
         (ours, rows), (theirs, cols) = (np.unique(batch[end], return_inverse=True) for end in "ij")
-        near = sparse.csr_array((batch["v"] + radius, (rows, cols)))  # A zero would be no edge.
+        near = sparse.csr_array((batch["v"] + radius, (rows, cols)))  # Zero means no edge.
         # Each point may stay unmatched, at a cost above anything that one more match could add.
         alone = sparse.eye_array(near.shape[0]) * 2 * radius * (near.shape[0] + 1)
         row, col = min_weight_full_bipartite_matching(sparse.hstack([near, alone], format="csr"))

@@ -47,7 +47,7 @@ class Tile:
     counted: tuple[bool, ...]
     """For each scene, whether it is counted on this grid, or only read as context."""
     fields: TileFields | None = None
-    """Set only while the tile is counted, since they take far more memory than the rest."""
+    """The fields near the tile. To save memory, they are set only while it is counted."""
 
     def with_fields(self, fields: ShapeIndex | None, tiling: Tiling) -> "Tile":
         reach = self.box.grown(tiling.margin_px)

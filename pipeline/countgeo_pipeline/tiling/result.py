@@ -49,7 +49,7 @@ class TileResult:
     covered: Ints
     """Which pixels of `box` were counted, as packed bits, compressed."""
     looks: Floats
-    """`CountMap.appearance`."""
+    """The colour and contrast of each patch, as in `CountMap.appearance`."""
     imaged: Ints
     """`CountMap.imaged` as WKB, or empty."""
 

@@ -64,7 +64,7 @@ def _priority(grid: Grid) -> tuple[str, tuple[float, ...]]:
 def _points_of_other_grid(
     other: Grid, its_scenes: list[int], points: Floats, tile: Tile, tiling: Tiling, predict: Predict
 ) -> tuple[Floats, Mask]:
-    """Its points near ours, on the tile's grid, and whether each lies on one of its own scenes."""
+    """Predict near `points` on `other` -> positions on the tile's grid, and if on `its_scenes`."""
     there = tile.grid.to_grid(points, other)
     box = Box.around(*there.min(axis=0), *there.max(axis=0))
     box = box.grown(tiling.margin_px + _SAME_OBJECT_PX).snapped(tiling.block_px)

@@ -19,7 +19,7 @@ from countgeo_pipeline.tiling.mosaics import Grouping, Mosaic
 
 _Source = TypeVar("_Source")
 _OPENERS = 4
-"""GDAL frees the GIL for half the time of opening a local file, and nearly all of a remote one."""
+"""Threads that open scenes. They help because GDAL frees the GIL for much of that time."""
 
 log = logging.getLogger("countgeo")
 

@@ -53,7 +53,7 @@ class TileFields:
 
 
 def first_field_rows(point_count: int, hits: Ints, rows: Ints) -> Ints:
-    """For each point, the first of `rows` that holds it, or NO_FIELD. `hits` is from `holding`."""
+    """Each point's first field row, or NO_FIELD. `hits` are (2, n): point, index into `rows`."""
     first = np.full(point_count, NO_FIELD, np.int32)
     held, at = np.unique(hits[0], return_index=True)
     first[held] = rows[hits[1, at]]

@@ -1,5 +1,6 @@
 """Running again: only new work is done, and nothing of the user's is lost."""
 
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -9,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import geopandas as gpd
+import pyproj
 import pytest
 import shapely
 from affine import Affine
@@ -282,3 +284,24 @@ class TestNothingIsLost:
         assert infer().count > first.count
         with closing(sqlite3.connect(first.out)) as database:
             assert database.execute("SELECT * FROM mine").fetchall() == [(5,)]
+
+
+def test_an_output_that_changes_during_the_checks_loses_no_scene(job, monkeypatch):
+    add_scene("a", 0)
+    add_scene("b", 300)
+    infer(fields=None)
+    open_scenes = Inputs.open_scenes
+    monkeypatch.setattr(
+        Inputs, "open_scenes", lambda *a: os.utime("counts.gpkg") or open_scenes(*a)
+    )
+    with pytest.raises(countgeo.InputError, match="changed while it was read"):
+        infer(scenes="scenes/a.tif", fields=None)
+    assert len(read_layer("counts.gpkg", "counts")) == 2
+
+
+def test_a_crs_object_is_recorded_and_a_users_setting_survives_a_recount(job):
+    crs = pyproj.CRS(CRS)
+    infer(scene_crs=crs, fields_crs=crs)
+    execute("INSERT INTO run (setting, value) VALUES ('note', 'mine')")
+    run = read_run(countgeo.recount("counts.gpkg", "fields.gpkg").out)
+    assert (run["scene_crs"], run["note"]) == (CRS, "mine")

@@ -62,6 +62,7 @@ def refine(
     The arguments are the options of `countgeo refine`.
     """
     out, inputs, stored = Path(out), Inputs(**options), open_model(model)
+    inputs.unlabelled = inputs.unlabelled or "unknown"  # Nothing is learned from the rest.
     card = stored.model.card
     _check_out(out, overwrite, [labels, inputs.regions])
     if not card.architecture.pet:

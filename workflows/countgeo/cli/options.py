@@ -87,7 +87,9 @@ labels = _together(
         metavar="PATH",
         help="A file, or a folder of files named after the images.  [default: beside the images]",
     ),
-    click.option("--labels-layer", metavar="NAME", help="Their layer, where a file has several."),
+    click.option(
+        "--labels-layer", metavar="NAME", help="Their layer or sheet, if there are several."
+    ),
     click.option(
         "--labels-crs", metavar="CRS", help="Their CRS, where the file's is missing or wrong."
     ),
@@ -107,6 +109,6 @@ labels = _together(
         help="What an area with no labels means.",
     ),
     click.option(
-        "--count-column", metavar="NAME", help="Take one count for each of --fields as the labels."
+        "--count-column", metavar="NAME", help="The hand counts, in --fields or in --labels."
     ),
 )

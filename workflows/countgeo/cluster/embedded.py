@@ -19,7 +19,7 @@ from countgeo.errors import ClusterError
 from countgeo_models.inference.devices import choose_device
 
 SPARE_THREADS = 1
-"""Our own workers get a thread more than their cores, so that reading overlaps compute."""
+"""Threads beyond its cores for each worker that we start, so that reading overlaps compute."""
 LOOPBACK = "127.0.0.1"
 PRIVATE_CONFIG = {
     # Dask serves HTTP beside every scheduler and worker, with no authentication. Serve nothing.
@@ -35,9 +35,9 @@ PRIVATE_ENVIRONMENT = {
 }
 """`PRIVATE_CONFIG` as environment variables, for workers that SLURM starts."""
 _CORES_PER_PROCESS = 8
-"""Beyond this many threads, the Python between torch's operations queues for the GIL."""
+"""The most cores for one worker process. With more, its threads wait for the GIL."""
 _IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
-"""A terminal signals the workers too, and each would print a traceback. The run stops them."""
+"""Code that makes a worker ignore Ctrl-C, and so print no traceback. The run stops it."""
 
 
 @dataclass(frozen=True)

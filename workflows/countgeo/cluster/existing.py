@@ -19,7 +19,7 @@ _MUST_MATCH = ("countgeo", "distributed", "python")
 
 @contextmanager
 def join(scheduler: str, wait_s: float) -> Iterator[Client]:
-    """`scheduler` is an address or a scheduler file. TLS comes from Dask's configuration."""
+    """Connect to a scheduler, by address or scheduler file, with the TLS of Dask's settings."""
     is_file = scheduler.endswith(".json") or Path(scheduler).is_file()
     address = _read_address(Path(scheduler)) if is_file else scheduler
     try:

@@ -79,7 +79,7 @@ class Slurm:
 
         class Job(SLURMJob):
             def __init__(self, *args: Any, security: Security, **keywords: Any) -> None:
-                """dask-jobqueue would not quote the keys' paths, so we pass them ourselves."""
+                """Drop `security`: dask-jobqueue would pass the keys' paths without quotes."""
                 super().__init__(*args, **keywords)  # type: ignore[no-untyped-call]
 
         settings = {"job_name": "countgeo", "python": shlex.quote(sys.executable), **self.settings}
@@ -130,7 +130,7 @@ def _worker_arguments(cores: int, security: Security) -> list[str]:
 @contextmanager
 def _keys(folder: Path) -> Iterator[Security]:
     """A certificate for this run alone, in files that only its owner can read."""
-    shutil.rmtree(folder, ignore_errors=True)  # A killed run leaves its own.
+    shutil.rmtree(folder, ignore_errors=True)  # A killed run leaves its keys behind.
     folder.mkdir(mode=0o700)
     try:
         made = Security.temporary().get_tls_config_for_role("worker")

@@ -27,7 +27,7 @@ from countgeo_pipeline.tiling.plan import Tile, Tiling
 _RETRY_AFTER_S = (0.5, 3.0)
 _GPU_BATCH_PX = 2**23
 _GPU_CONCURRENCY = 2
-"""While one thread waits for its results, another can keep the GPU busy."""
+"""Threads that use the GPU at once. While one awaits its results, another keeps it busy."""
 
 Outcome = bytes | SceneError
 """A tile's packed result, or the error of a scene that cannot be read."""
@@ -113,7 +113,7 @@ def count_tiles(job_name: str, pickled: PickledTiles) -> list[Outcome]:
     counter = job.counter()
     on_gpu = counter.device.type == "cuda"
     size = job.batch_size or (max(_GPU_BATCH_PX // job.tiling.tile_px**2, 1) if on_gpu else 1)
-    decoders = job.cores if on_gpu else max(job.cores // 2, 1)  # The network needs the rest.
+    decoders = job.cores if on_gpu else max(job.cores // 2, 1)  # Half for the network.
     results: list[Outcome] = []
     for start in range(0, len(tiles), size):
         try:

@@ -55,7 +55,7 @@ def blend_for(card: Card, points: bool = True) -> Blend:
 
 
 class Counter:
-    """It runs in the calling thread, with no cluster, and can be kept for any number of calls."""
+    """A loaded model that counts tiles in the calling thread, with no cluster. It is reusable."""
 
     def __init__(
         self,

@@ -53,7 +53,7 @@ class Fingerprint:
         return note == self.with_model(model).note(out)
 
     def covers(self, survey: Survey) -> bool:
-        """Whether any change to the inputs would alter it. Not so for URLs, VRTs or failures."""
+        """Whether the fingerprint sees every change of input: not with URLs, VRTs or failures."""
         fields = survey.fields and survey.fields.path
         return (
             not survey.errors

@@ -67,7 +67,7 @@ class Request:
             fields_sha256=fields.digest if fields else None,
             overlap=overlap or "once",
             group_by=group_by,
-            tile_size=tiling.tile_px,
+            tile_size=str(tiling.tile_px),
             working_resolution=str(scale),
             **values_of(SceneOptions, inputs),
             **values_of(FieldOptions, inputs),
@@ -101,7 +101,7 @@ def _check_fields(fields: Fields, scenes: list[Scene], failures: list[SceneError
     except InputError as error:
         if not failures:
             raise
-        # The fields may well lie on one of these.
+        # The fields may lie on a scene that failed, so name those too.
         raise InputError(
             f"{error} These scenes cannot be used, and were left out:{list_failures(failures)}"
         ) from None

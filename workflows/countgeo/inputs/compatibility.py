@@ -45,7 +45,7 @@ def prepare_scene(scene: Scene, imagery: Imagery, scale: Scale) -> Scene:
     check_resolution(scene, scale)
     if imagery.takes_grey:
         scene = grey_as_colour(scene)
-    if not imagery.scaled and not scene.bands.range_is_stated:  # It learned values as stored.
+    if not imagery.scaled and not scene.bands.range_is_stated:  # Trained on raw values.
         scene = _with_bands(scene, value_range=None)
     if imagery.scaled and scene.bands.value_range is None:
         dtype = scene.bands.dtype

@@ -16,7 +16,12 @@ from countgeo_pipeline.imagery.sources import Sources, find_images
 from countgeo_pipeline.labels.area import LabelledArea
 from countgeo_pipeline.labels.loading import load_labels
 from countgeo_pipeline.labels.options import LabelOptions
-from countgeo_pipeline.tiling.survey import list_failures, no_usable_scene, open_each
+from countgeo_pipeline.tiling.survey import (
+    list_failures,
+    no_usable_scene,
+    open_each,
+    warn_of_unused_bands,
+)
 
 PathLike = str | Path
 
@@ -77,6 +82,7 @@ class Inputs(SceneOptions, FieldOptions, LabelOptions):
         scenes = {area.scene.name: area.scene for area in areas}
         scale = working_scale(imagery, list(scenes.values()), self.resolution)
         scenes = {name: prepare_scene(scene, imagery, scale) for name, scene in scenes.items()}
+        warn_of_unused_bands(scenes.values(), already_warned=(area.scene for area in areas))
         return [replace(area, scene=scenes[area.scene.name]) for area in areas], scale
 
     def label(

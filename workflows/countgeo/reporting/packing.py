@@ -26,7 +26,7 @@ _MEASURES = {
 }
 """The decimals to keep. None keeps three digits of a typical value."""
 _USERS_BYTES = 2**20
-"""The user's columns are taken in order, each if it fits in what is left of this."""
+"""The most compressed bytes for the user's own columns. A column that does not fit is left out."""
 _MAX_TEXT = 200
 _DETAIL = 60
 """Vertices are rounded to a small field's side divided by this number."""

@@ -22,9 +22,9 @@ _MIN_SPACING_PX = 12
 """Neighbouring objects must stay this far apart in working pixels, so that each has a query."""
 _WORTH_RESAMPLING = 1.4
 _MUCH_REDUCED = 3
-"""At this downsampling factor, reading an image takes longer than the compact network does."""
+"""The downsampling factor at which reading dominates, so a larger network costs little."""
 _EXTRA_DETAIL = 1.7
-"""Beyond that factor the network is cheap, so objects are kept up to this much larger."""
+"""Past `_MUCH_REDUCED`, objects may be kept this many times as large as `object_px`."""
 _CLOSEST_PERCENT = 3
 _MAX_APART_PX = 10
 _PLENTY_OF_OBJECTS = 10_000

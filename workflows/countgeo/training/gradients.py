@@ -24,7 +24,7 @@ _MIN_PATCHES_PER_PART = 4
 
 
 class ThreadedGradients:
-    """The parts do not depend on the number of cores, so neither does the result."""
+    """Computes a batch's gradients in parts, on threads. Any number of cores gives one result."""
 
     def __init__(self, network: Network, training: Training, sampler: Sampler) -> None:
         self._sampler = sampler

@@ -9,7 +9,7 @@ import msgspec
 import torch
 
 from countgeo.counting.counter import Counter
-from countgeo.inputs.compatibility import prepare_scene
+from countgeo.inputs.compatibility import check_training_scenes
 from countgeo.progress import progress
 from countgeo.training.adapt import resolve_auto
 from countgeo.training.dataset import Dataset, surroundings, with_inferred_labels
@@ -92,8 +92,8 @@ class Learning:
         imagery = describe_imagery(pool, data.scale, scaled, data.takes_grey)
         if self.recipe.training.rgb_share and imagery.bands > 3:
             imagery = msgspec.structs.replace(imagery, takes_rgb=True)
-        for scene in {item.scene for item in data.training + data.validation}:
-            prepare_scene(scene, imagery, data.scale)  # Refuse now what `infer` would refuse later.
+        scenes = {item.scene for item in data.training + data.validation}
+        check_training_scenes(scenes, imagery, data.scale)
         architecture = self._architecture()
         if self.earlier:
             return continued_model(self.earlier, architecture, imagery)

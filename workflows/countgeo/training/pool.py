@@ -30,7 +30,7 @@ class LoadedChunk:
     def read(cls, place: ChunkPlan) -> "LoadedChunk":
         chunk = place.read()
         positions = np.argwhere(chunk.known[::_SPOT_PX, ::_SPOT_PX])[:, ::-1] * _SPOT_PX
-        if not len(positions):  # A region can be narrow enough to slip between them.
+        if not len(positions):  # A narrow region can lie between the sampled pixels.
             positions = np.argwhere(chunk.known)[:1, ::-1]
         targets = np.vstack([chunk.dots, chunk.negatives])
         squares = len(np.unique(chunk.dots // _SQUARE_PX, axis=0))
@@ -38,7 +38,7 @@ class LoadedChunk:
 
 
 class ChunkPool:
-    """If not all chunks fit in memory, a thread reads ahead, and they are swapped over time."""
+    """The training chunks in memory. If not all fit, a thread reads more, to be swapped in."""
 
     def __init__(self, places: list[ChunkPlan], seed: int, fill_s: float | None) -> None:
         """Fill the pool, for at most `fill_s` seconds. With None, the clock affects nothing."""
@@ -74,7 +74,7 @@ class ChunkPool:
         )
 
     def refresh(self) -> bool:
-        """Call at every step. Returns whether the chunks have changed."""
+        """Take in the next chunk if one is due, and say if so. Call this at every step."""
         self._steps += 1
         due = self._bytes < POOL_BYTES or not self._steps % _STEPS_PER_SWAP
         if not (self._next and due and (self._repeatable or self._next.done())):

@@ -49,7 +49,7 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
     training: Training = Training()
 
     def __post_init__(self) -> None:
-        _ = self.architecture  # Its own checks then run while the file is being read.
+        _ = self.architecture  # Run the architecture's checks while the file is read.
 
     @property
     def architecture(self) -> Architecture:

@@ -15,7 +15,7 @@ from countgeo_pipeline.geometry.box import Box
 from countgeo_pipeline.labels.chunks import Chunk
 
 _OVERHANG_PX = 16
-"""A patch may hang this far over an image's edge, so that the network learns what edges are."""
+"""How far a patch may extend past an image's edge, so that the network sees edges too."""
 _COUNTED_BATCH = 4
 _MAX_BATCH_PX = 2**20
 

@@ -76,7 +76,7 @@ def continued_model(earlier: Model, architecture: Architecture, imagery: Imagery
         else:  # Only the first convolution depends on the bands.
             weights[name] = torch.zeros_like(weights[name])
             weights[name][:, :shared] = saved[name][:, :shared]
-            if before.takes_rgb and shared == 3:  # It has learned to see green in the other bands.
+            if before.takes_rgb and shared == 3:  # Fold the other bands into green.
                 for band in range(3, before.bands):
                     gain = before.spread[1] / before.spread[band]
                     weights[name][:, 1] += gain * saved[name][:, band]

@@ -23,9 +23,9 @@ from countgeo_pipeline.statistics.intervals import LEAST_SAMPLES
 _LOWEST_THRESHOLD = 0.05
 _LOW_THRESHOLDS = (0.1, 0.2, 0.3)
 _MAX_CORRECTION = 2
-"""A count map that is out by more than this factor has not learned, and scaling would not help."""
+"""The most that calibration scales the count map, up or down. A larger error gets a warning."""
 _ENOUGH_SAMPLES = 6
-"""With fewer, a threshold can fit the point count by chance, so `count` is GSP's alone."""
+"""With fewer validation samples, `count` uses GSP alone, and its bias is corrected less."""
 _ENOUGH_OBJECTS = 50
 _TIMING_S = 1.0
 

@@ -13,7 +13,7 @@ from countgeo_models.network.pet.windows import as_sequences, as_windows, centre
 from countgeo_models.network.trunks import Features
 
 _UNLIKELY_LOGIT = -3.0
-"""Most queries find nothing and most regions are sparse, so both start out unlikely."""
+"""The initial bias of scores and splits: most queries find nothing, and most regions are sparse."""
 
 
 @dataclass(frozen=True)
