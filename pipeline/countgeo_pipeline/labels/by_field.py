@@ -19,7 +19,7 @@ from countgeo_pipeline.geometry.crs import LON_LAT
 from countgeo_pipeline.imagery.scene import Scene
 from countgeo_pipeline.labels.annotations import Counts, Texts
 from countgeo_pipeline.labels.area import LabelledArea
-from countgeo_pipeline.labels.count_table import check_counts, totals
+from countgeo_pipeline.labels.formats.count_table import check_counts, totals
 from countgeo_pipeline.labels.options import LabelOptions
 from countgeo_pipeline.labels.pairing import check_unpaired, pair_names
 

@@ -15,7 +15,7 @@ from countgeo_pipeline.fields.vectors import read_vectors
 from countgeo_pipeline.geometry.crs import LON_LAT, crs_around, crs_name, is_on_earth, reproject
 from countgeo_pipeline.imagery.remote import display_name
 from countgeo_pipeline.labels.annotations import Annotations
-from countgeo_pipeline.labels.table import read_table
+from countgeo_pipeline.labels.formats.table import read_table
 
 GivenCorners = str | Path | Sequence[Sequence[float]]
 

@@ -1,8 +1,8 @@
 import pytest
 
 from countgeo_pipeline.errors import InputError
+from countgeo_pipeline.labels.formats.table import read_table
 from countgeo_pipeline.labels.options import LabelOptions
-from countgeo_pipeline.labels.table import read_table
 from tests.pipeline.labels.support import write_workbook
 
 

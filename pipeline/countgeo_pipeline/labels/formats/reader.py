@@ -14,13 +14,13 @@ from countgeo_pipeline.geometry.box import Box
 from countgeo_pipeline.imagery.handles import open_raster
 from countgeo_pipeline.imagery.scene import Scene, open_scene
 from countgeo_pipeline.labels.annotations import Annotations, Counts
-from countgeo_pipeline.labels.json_formats import read_coco, read_dotdotgoose, read_labelme
-from countgeo_pipeline.labels.label_studio import is_label_studio, read_label_studio
+from countgeo_pipeline.labels.formats.json_formats import read_coco, read_dotdotgoose, read_labelme
+from countgeo_pipeline.labels.formats.label_studio import is_label_studio, read_label_studio
+from countgeo_pipeline.labels.formats.table import read_table
+from countgeo_pipeline.labels.formats.vector import read_vector
+from countgeo_pipeline.labels.formats.xml_formats import read_cvat, read_voc
+from countgeo_pipeline.labels.formats.yolo import read_yolo
 from countgeo_pipeline.labels.options import LabelOptions
-from countgeo_pipeline.labels.table import read_table
-from countgeo_pipeline.labels.vector import read_vector
-from countgeo_pipeline.labels.xml_formats import read_cvat, read_voc
-from countgeo_pipeline.labels.yolo import read_yolo
 
 MAX_TEXT_BYTES = 2**30
 COWC_SUFFIX = "_annotated_cars.png"

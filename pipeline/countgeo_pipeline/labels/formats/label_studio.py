@@ -11,7 +11,7 @@ import numpy as np
 from countgeo_pipeline.errors import InputError
 from countgeo_pipeline.imagery.sources import IMAGE_SUFFIXES
 from countgeo_pipeline.labels.annotations import Annotations, Label
-from countgeo_pipeline.labels.json_formats import Json
+from countgeo_pipeline.labels.formats.json_formats import Json
 
 _SHAPE_KEYS = {"x", "points", "rle", "vertices", "imageDataURL"}
 

@@ -11,7 +11,7 @@ from countgeo_pipeline.errors import InputError
 from countgeo_pipeline.fields.tables import Sheet, Table, bare_name, find_table
 from countgeo_pipeline.geometry.crs import LON_LAT
 from countgeo_pipeline.labels.annotations import Annotations, Counts, Space, Texts
-from countgeo_pipeline.labels.count_table import (
+from countgeo_pipeline.labels.formats.count_table import (
     ID_NAMES,
     count_columns,
     id_column,
