@@ -133,9 +133,9 @@ def read_fields(
     return _as_fields(path, stored, crs, id_column, inset_m)
 
 
-def read_regions(path: Path, crs: str | None = None) -> Fields:
+def read_regions(path: Path, crs: str | None = None, layer: str | None = None) -> Fields:
     """The polygons inside which labels are complete."""
-    stored = read_vectors(path, None, "Name the one for --regions `regions`", usual="regions")
+    stored = read_vectors(path, layer, "Choose one with --regions-layer")
     return _as_fields(path, stored, crs, None, 0)
 
 

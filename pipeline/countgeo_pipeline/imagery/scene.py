@@ -28,6 +28,7 @@ from countgeo_pipeline.imagery.bands import Bands, describe_bands
 from countgeo_pipeline.imagery.handles import open_raster
 from countgeo_pipeline.imagery.integrity import check_size, check_whole, pixel_bytes
 from countgeo_pipeline.imagery.remote import display_name, entity_tag, is_remote
+from countgeo_pipeline.imagery.subdatasets import open_image
 
 _AS_IN_QGIS = Affine.scale(1, -1)
 """QGIS draws an image with no georeferencing below the x axis."""
@@ -42,6 +43,7 @@ class SceneOptions:
     resolution: float | None = None
     """The size of a pixel in metres."""
     scene_crs: str | None = None
+    subdataset: int | None = None
 
     def __post_init__(self) -> None:
         if self.bands:
@@ -66,7 +68,7 @@ class Scene:
     name: str
     """The path as it was given, without a URL's secrets."""
     source: str = field(repr=False)
-    """The absolute path or full URL, which any process can open."""
+    """The absolute path, full URL or GDAL's name of a subdataset, which any process can open."""
     version: str
     """A token that changes whenever the file, its mask or a VRT's sources do."""
     width: int
@@ -136,7 +138,7 @@ def open_scene(source: str, options: SceneOptions | None = None) -> Scene:
         if not Path(source).is_file():
             raise SceneError(name, "does not exist. Check the path.")
         source = str(Path(source).absolute())
-    with open_raster(source, name, None) as dataset:
+    with open_image(source, name, options.subdataset) as (dataset, image_source):
         try:
             check_size(dataset)
             if dataset.count and not is_remote(source):
@@ -147,7 +149,7 @@ def open_scene(source: str, options: SceneOptions | None = None) -> Scene:
             striped = dataset.block_shapes[0][1] == dataset.width
             return Scene(
                 name=name,
-                source=source,
+                source=image_source,
                 version=" ".join([*_versions(dataset, set()), *_colour_version(dataset, bands)]),
                 width=dataset.width,
                 height=dataset.height,

@@ -15,6 +15,7 @@ class LabelOptions:
     """Each is the command-line option of its name, and `classes` is --class."""
 
     regions: str | Path | None = None
+    regions_layer: str | None = None
     unlabelled: Unlabelled | None = None
     classes: Sequence[str] = ()
     labels_crs: str | None = None

@@ -50,12 +50,14 @@ class Corners:
         return np.asarray((1 - v) * (a + u * (b - a)) + v * (d + u * (c - d)))
 
 
-def read_corners(given: GivenCorners, crs: str | None, default_crs: str | None) -> Corners:
+def read_corners(
+    given: GivenCorners, crs: str | None, default_crs: str | None, layer: str | None = None
+) -> Corners:
     """The CRS is `crs` if given, else the one that the file states, else `default_crs`."""
     if isinstance(given, str) and re.fullmatch(r"[\d\s.,;()\[\]+-]*", given):
         name, xy, stated = "--corners", _typed(given), None
     elif isinstance(given, str | Path):
-        name, (xy, stated) = str(given), _from_file(Path(given))
+        name, (xy, stated) = str(given), _from_file(Path(given), layer)
     else:
         name, xy, stated = "--corners", _pairs(given), None
     if xy.shape != (4, 2):
@@ -92,19 +94,19 @@ def _pairs(given: Sequence[Sequence[float]]) -> Floats:
         raise InputError("The corners are not pairs of numbers. Give four of (x, y).") from None
 
 
-def _from_file(path: Path) -> tuple[Floats, str | None]:
+def _from_file(path: Path, layer: str | None) -> tuple[Floats, str | None]:
     if not path.exists():
         raise InputError(
             f"{display_name(str(path))} does not exist. Give --corners a local file, or four "
             'pairs of numbers: "X,Y X,Y X,Y X,Y".'
         )
     if path.suffix.lower() in (*TABLE_SUFFIXES, ".txt"):
-        sheet = Sheet("Name the one for --corners `corners`", default="corners")
+        sheet = Sheet("Choose one with --corners-layer", layer, default="corners")
         annotations = read_table(path, sheet=sheet)
         if not isinstance(annotations, Annotations) or annotations.space == "pixels":
             raise InputError(f"{path} has no map coordinates. Name its columns x, y or lon, lat.")
         return annotations.xy, annotations.crs
-    drawn = read_vectors(path, None, "Name the one for --corners `corners`", usual="corners")
+    drawn = read_vectors(path, layer, "Choose one with --corners-layer")
     if path.suffix.lower() != ".gpkg" and (shapely.area(drawn.shapes) > 0).any():
         # Shapefiles, KML and GeoJSON each store rings in one direction, however they were drawn.
         raise InputError(

@@ -225,6 +225,7 @@ def test_a_url_inside_a_nested_vrt(https, folder, lively_model, tmp_path, assert
         *("plots --corners URL --rows 1 --columns 1", "plots a.tif --grid 9m --out URL"),
         *("recount URL", "report URL", "report a.gpkg --scenes a.tif URL", "demo --out URL"),
         *("evaluate a.tif --report URL", "refine a.tif --labels URL", "train a.tif --init URL"),
+        *("train a.tif --recipe URL", "refine a.tif --regions URL"),
     ],
 )
 def test_a_url_where_a_local_file_is_wanted(command, lively_model, tmp_path, monkeypatch):

@@ -43,6 +43,7 @@ def plots(
     out: str | Path = "plots.gpkg",
     *,
     corners: GivenCorners | None = None,
+    corners_layer: str | None = None,
     rows: int | None = None,
     columns: int | None = None,
     row_alley: str | float | None = None,
@@ -55,6 +56,7 @@ def plots(
     grid: str | float | None = None,
     crs: str | None = None,
     scene_crs: str | None = None,
+    subdataset: int | None = None,
     overwrite: bool = False,
 ) -> PlotsResult:
     """Write the plots of a trial that has these `corners`, or a `grid` of squares over scenes.
@@ -66,7 +68,7 @@ def plots(
     check_layer_replaceable(out, "plots", None, overwrite)
     if join and not design:
         raise InputError("--join needs --design.")
-    options = SceneOptions(bands=_ONE_BAND, scene_crs=scene_crs)
+    options = SceneOptions(bands=_ONE_BAND, scene_crs=scene_crs, subdataset=subdataset)
     images = find_images(sources) if (sources := as_list(scenes)) else []
     opened = [open_scene(image, options) for image in images]
     if len({scene.crs is None for scene in opened}) > 1:
@@ -83,7 +85,7 @@ def plots(
         )
     else:
         layout = Layout(rows, columns, numbering or "row-wise", 1 if first is None else first, step)
-        placed = read_corners(corners, crs, opened[0].crs if opened else None)
+        placed = read_corners(corners, crs, opened[0].crs if opened else None, corners_layer)
         _check_place(placed, opened)
         alleys = (
             _length(row_alley or 0, "--row-alley", placed.crs),

@@ -13,7 +13,7 @@ from countgeo.counting.counter import Counter
 from countgeo.counting.scoring import Accuracy, check_radius, only_covered, predict_samples
 from countgeo.errors import InputError
 from countgeo.inputs.destinations import check_replaceable
-from countgeo.inputs.model_store import DEFAULT_MODEL, open_model
+from countgeo.inputs.model_store import DEFAULT_MODEL, keep_unless_model, open_model
 from countgeo.inputs.options import Inputs, PathLike
 from countgeo.inputs.units import Length, parse_seconds
 from countgeo.reporting.page import check_report
@@ -134,6 +134,7 @@ def train(
     with replacing(out) as draft:
         draft.write_bytes(finished.to_bytes())
         check_replaceable(out, overwrite)  # Another run may have finished meanwhile.
+        keep_unless_model(out)
     checkpoint.remove()
     if report:
         from countgeo.reporting.accuracy import write_accuracy_report  # It is slow to import.

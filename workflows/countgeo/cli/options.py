@@ -34,6 +34,9 @@ radius = click.option(
     "--radius", metavar="6m|10px", help="How near a point must be to a label to match it."
 )
 report = click.option("--report", metavar="FILE.html", help="Also write a report.")
+subdataset = click.option(
+    "--subdataset", type=int, metavar="N", help="The image to read, where a file holds several."
+)
 overwrite = click.option("--overwrite", is_flag=True, help="Replace an existing output.")
 
 mosaics = _together(
@@ -73,6 +76,7 @@ scenes = _together(
     click.option(
         "--scene-crs", metavar="CRS", help="The CRS of images that have only a world file."
     ),
+    subdataset,
 )
 
 exports = _together(
@@ -102,6 +106,9 @@ labels = _together(
     ),
     click.option(
         "--regions", metavar="FILE", help="Polygons inside which the labels are complete."
+    ),
+    click.option(
+        "--regions-layer", metavar="NAME", help="Their layer, where the file has several."
     ),
     click.option(
         "--unlabelled",

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     metavar='FILE|"X,Y X,Y X,Y X,Y"',
     help="The outer corner of the first plot, the other end of its row, then the two far corners.",
 )
+@click.option(
+    "--corners-layer", metavar="NAME", help="Their layer or sheet, where the file has several."
+)
 @click.option("--rows", type=int, metavar="N", help="How many rows of plots there are.")
 @click.option("--columns", type=int, metavar="N", help="How many plots there are in a row.")
 @click.option("--row-alley", metavar="1m|50cm", help="The gap between two rows.")
@@ -41,6 +44,7 @@ if TYPE_CHECKING:
 @click.option("--grid", metavar="100m|512px", help="Make squares of this side over SCENES.")
 @click.option("--crs", metavar="CRS", help="Of the corners or the grid.  [default: the scenes']")
 @click.option("--scene-crs", metavar="CRS", help="The CRS of images that have only a world file.")
+@options.subdataset
 @options.overwrite
 @prints_result
 def plots(result: "PlotsResult") -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from countgeo.errors import ModelError
 from countgeo_models.model_file import MAX_BYTES, Model
-from countgeo_pipeline.output.files import as_url
+from countgeo_pipeline.output.files import as_url, keep_dated_copy
 
 DEFAULT_MODEL = "model.safetensors"
 BUNDLED = {path.stem: path for path in Path(__file__).parents[1].glob("bundled/*.safetensors")}
@@ -33,6 +33,15 @@ def model_path(name: str | Path | None) -> Path:
     """A file of that name, or else the bundled model of that name."""
     path = Path(name or os.environ.get("COUNTGEO_MODEL") or DEFAULT_MODEL)
     return path if as_url(path) or path.is_file() else BUNDLED.get(str(path), path)
+
+
+def keep_unless_model(path: Path) -> None:
+    """Before `path` is replaced by a model, keep a dated copy of any other kind of file there."""
+    if path.exists():
+        try:
+            open_model(path)
+        except ModelError:
+            keep_dated_copy(path, "was not a countgeo model")
 
 
 def open_model(name: str | Path | None) -> StoredModel:

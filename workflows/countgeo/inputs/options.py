@@ -37,7 +37,9 @@ class Inputs(SceneOptions, FieldOptions, LabelOptions):
             options.__post_init__(self)
 
     def open_regions(self) -> Fields | None:
-        return read_regions(Path(self.regions), self.fields_crs) if self.regions else None
+        if not self.regions:
+            return None
+        return read_regions(Path(self.regions), self.fields_crs, self.regions_layer)
 
     def open_scenes(self, sources: Sources) -> tuple[list[Scene], list[SceneError]]:
         return open_each(find_images(sources), partial(open_scene, options=self))

@@ -11,6 +11,7 @@ from countgeo.errors import InputError
 from countgeo_models.card import Share
 from countgeo_models.network.architecture import Architecture, GspSize, PetSize, TrunkSize
 from countgeo_models.training.augment import Augmentation
+from countgeo_pipeline.imagery.remote import display_name
 
 BUILT_IN = Path(__file__).with_name("recipes")
 
@@ -124,7 +125,8 @@ def _find(name: str | Path, folder: Path) -> Path:
     path = built_in.get(str(name), folder / name)
     if not path.is_file():
         raise InputError(
-            f"There is no recipe {name}. Choose {', '.join(built_in)}, or a .toml file."
+            f"There is no recipe {display_name(str(name))}. Choose {', '.join(built_in)}, or a "
+            "local .toml file."
         )
     return path.resolve()
 
