@@ -1,5 +1,7 @@
 """Feeding tiles to Dask, a bounded number at a time, and taking their results back."""
 
+from __future__ import annotations  # Older releases of Dask cannot subscript `Future`.
+
 import os
 import pickle
 import queue
