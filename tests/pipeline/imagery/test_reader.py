@@ -266,7 +266,7 @@ def test_a_band_that_is_used_twice_decodes_whole_on_several_threads(tif, bands):
 
 def test_a_failure_leaves_no_raster_for_the_garbage_collector_to_close(tmp_path, monkeypatch):
     path, closed = str(write_raster(tmp_path / "a.tif", noise(8, 8))), []
-    monkeypatch.setattr(handles, "_close", closed.append)
+    monkeypatch.setattr(handles, "_close", lambda dataset, _: closed.append(dataset))
     with pytest.raises(SceneError), handles.open_raster(path, "a.tif", None) as dataset:
         raise rasterio.RasterioIOError
     assert closed == [dataset]

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from functools import partial
 
 import pytest
 
@@ -20,8 +21,10 @@ def test_every_command(command, monkeypatch):
 
 
 def test_while_worker_processes_start(job, processes):
+    # A shell starts background jobs, such as perhaps these tests, with Ctrl-C ignored.
+    restore = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     run = processes.countgeo(
-        "infer", "--config", "job.toml", "--workers", 2, start_new_session=True
+        "infer", "--config", "job.toml", "--workers", 2, start_new_session=True, preexec_fn=restore
     )
 
     def is_importing(child):

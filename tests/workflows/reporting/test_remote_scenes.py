@@ -12,7 +12,9 @@ def test_a_signed_scene_is_shown_and_its_token_is_not(https, tmp_path, lively_mo
     ]
     assert not countgeo.report(counts, tmp_path / "b.html", scenes=url).scenes_not_shown
     labels = write_dots(tmp_path / "signed.geojson", [[20, 20]])
-    countgeo.evaluate(url, labels, model=lively_model, report=tmp_path / "c.html")
+    countgeo.evaluate(
+        url, labels, model=lively_model, unlabelled="empty", report=tmp_path / "c.html"
+    )
     for name in ("a.html", "b.html", "c.html"):
         text = (tmp_path / name).read_text()
         assert "signed.tif" in text

@@ -111,7 +111,7 @@ def test_a_stopped_run_resumes(labelled_folder, out, monkeypatch):
     assert not list(out.parent.glob(".*"))
 
 
-@pytest.mark.parametrize("bands", [(0, 1, 2), (0, 1, 2, 1)], ids=["same", "one-more"])
+@pytest.mark.parametrize("bands", [(0, 1, 2), (0, 1, 2, 3)], ids=["same", "one-more"])
 def test_fine_tuning_starts_from_what_a_model_knows(disc_model, labelled_folder, out, bands):
     result = countgeo.train(labelled_folder(bands=bands), out=out, init=disc_model, steps=3)
     assert result.validation.points.f > 0.9
@@ -226,7 +226,9 @@ class TestRefusals:
     def refusal(self, out):
         def run(*arguments):
             before = out.read_bytes() if out.exists() else None
-            result = CliRunner().invoke(cli, ["train", *map(str, arguments), "--out", str(out)])
+            result = CliRunner().invoke(
+                cli, ["train", *map(str, arguments), "--out", str(out), "--steps=1"]
+            )
             assert result.exit_code == 2
             assert (out.read_bytes() if out.exists() else None) == before
             return result.stderr
@@ -245,7 +247,7 @@ class TestRefusals:
         assert "far.gpkg lies on any scene" in refusal(labelled_folder(), "--labels", far)
 
     def test_images_with_different_bands(self, refusal, labelled_folder):
-        four = labelled_folder("four", seed=10, bands=(0, 1, 2, 1))
+        four = labelled_folder("four", seed=10, bands=(0, 1, 2, 3))
         assert "has 4 bands" in refusal(labelled_folder(), four)
 
     def test_labels_with_no_objects(self, refusal, labelled_folder):
