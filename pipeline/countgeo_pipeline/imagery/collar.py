@@ -2,7 +2,8 @@
 
 A scene is divided into cells of 8 x 8 pixels, and a cell that holds only a fill value is blank.
 A connected region of blank cells is a collar if it opens onto the outside of the scene, as
-`Collar._trace` defines. Any other is imagery, such as a white roof or a deep shadow.
+`Collar._trace` defines. Any other is imagery, such as a white roof or a deep shadow. So is all
+of a fill value that has objects scattered over it, such as the black of a night image.
 
 The answer belongs to the whole region, so it is the same in every window. A region is followed
 beyond the window only as far as it takes to decide, and a window with no blank cell costs no reads.
@@ -12,6 +13,7 @@ import heapq
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import product
 from xml.etree import ElementTree
 
 import numpy as np
@@ -33,6 +35,8 @@ _MAX_NOISE, _MEAN_NOISE = 12, 4.5
 """How far the pixels of a blank 8-bit cell may be from the fill, to allow for JPEG noise."""
 _MIN_GAP_PX = 240**2
 """An area of exact zeros this large is a missing tile, wherever it lies."""
+_SAMPLES, _MIN_OBJECTS = 5, 4
+"""The blocks sampled along each side of a scene, and the objects that make a fill a background."""
 _NEIGHBOURS = np.ones((3, 3), dtype=bool)
 
 _Line = tuple[slice | int, slice | int]
@@ -77,7 +81,7 @@ class Collar:
         The result is incomplete in the margin.
         """
         cells, edges = self._collar_cells(box, pixels, valid), self._edge_runs(box, pixels, valid)
-        if not (edges or cells.any()):
+        if not (edges or cells.any()) or self._is_background:
             return None
         seeds = cells.repeat(_CELL_PX, 0).repeat(_CELL_PX, 1)[: box.shape[0], : box.shape[1]]
         for line, in_run in edges:
@@ -85,7 +89,7 @@ class Collar:
         if seeds.all():
             return seeds
         is_fill = valid & (self._distance(pixels) <= self._tolerance)
-        return np.asarray(ndimage.binary_dilation(seeds, _NEIGHBOURS, _REACH_PX, mask=is_fill))
+        return _grown(seeds, is_fill)
 
     def _collar_cells(self, box: Box, pixels: Pixels, valid: Mask) -> Mask:
         blank, zero = self._blank_cells(pixels, valid)
@@ -95,15 +99,16 @@ class Collar:
         regions = self._regions(box, box, blank, zero, valid)
         may_be = (regions.contact_px > 0) | (regions.zeros_px >= _MIN_GAP_PX) | self._is_vrt
         may_be[regions.labels[[0, -1]]] = may_be[regions.labels[:, [0, -1]]] = True
-        found = blank & may_be[regions.labels]
-        for block in box.tiles(_BLOCK_PX):
-            here = found[_cells_of(block & box, box)]
-            if here.any():
-                labels = self._block(block).labels[_cells_of(block & box, block)]
-                here &= np.isin(
-                    labels, [n for n in np.unique(labels[here]) if self._trace(block, n)]
-                )
-        return found
+        # Any one cell of a region gives the answer for all of it.
+        labels, firsts = np.unique(regions.labels, return_index=True)
+        for label, first in zip(labels, firsts, strict=True):
+            if label and may_be[label]:
+                row, col = (_CELL_PX * n for n in divmod(int(first), blank.shape[1]))
+                cell = Box(box.left + col, box.top + row, box.left + col + 1, box.top + row + 1)
+                (block,) = cell.tiles(_BLOCK_PX)
+                part = self._block(block).labels[_cells_of(cell, block)].item()
+                may_be[label] = self._trace(block, part)
+        return np.asarray(blank & may_be[regions.labels])
 
     def _trace(self, block: Box, label: int) -> bool:
         """Return whether a region is a collar, following it from block to block.
@@ -181,22 +186,21 @@ class Collar:
         """Return which cells are blank, and which of those are exactly 0."""
         first = np.s_[..., ::_CELL_PX, ::_CELL_PX]
         blank = self._may_be_fill(pixels[0][first])  # This alone rules out nearly every cell.
-        zero = np.zeros_like(blank)
         if blank.any():
             blank &= valid[first] & (self._distance(pixels[first]) <= self._tolerance)
-        if blank.any():
-            padding = [(0, -side % _CELL_PX) for side in valid.shape]
-            cells, has_data = (
-                (np.pad(array, [(0, 0), *padding], "edge") if np.any(padding) else array)
-                .reshape(len(array), len(blank), _CELL_PX, -1, _CELL_PX)
-                .transpose(0, 1, 3, 2, 4)[:, blank]
-                .reshape(len(array), -1, _CELL_PX**2)
-                for array in (pixels, valid[None])
+        if not blank.any():
+            return blank, blank
+        distances = _cell_maxima(self._distance(pixels) * valid)
+        blank &= distances <= self._tolerance
+        if (noisy := blank & (distances > 0)).any():
+            within = np.divmod(np.arange(_CELL_PX**2), _CELL_PX)
+            rows, cols = (
+                np.minimum(cells[:, None] * _CELL_PX + offsets, side - 1)
+                for cells, offsets, side in zip(np.nonzero(noisy), within, valid.shape, strict=True)
             )
-            cells = np.where(has_data, cells, cells[:, :, :1])
-            zero[blank] = ~cells.any(axis=(0, 2))
-            blank[blank.copy()] = self._is_blank(cells)
-        return blank, zero
+            values = pixels[:, rows, cols]
+            blank[noisy] = self._is_blank(np.where(valid[rows, cols], values, values[:, :, :1]))
+        return blank, blank & (distances == 0) & (self._fill == 0)
 
     def _edge_runs(self, box: Box, pixels: Pixels, valid: Mask) -> list[tuple[_Line, Mask]]:
         """Find runs of fill along the scene's edges, for a collar that is thinner than a cell."""
@@ -214,6 +218,25 @@ class Collar:
 
     def _scene_edges(self, box: Box) -> list[tuple[int, _Line]]:
         return [(side, _SIDES[side]) for side in range(4) if box[side] == self._frame[side]]
+
+    @cached_property
+    def _is_background(self) -> bool:
+        """Whether the fill surrounds objects in most of the sampled blocks that hold both.
+
+        Snow, a night sky and the bare soil of a height raster do that. A collar holds no objects.
+        """
+        rows, cols = (
+            np.unique(((np.arange(_SAMPLES) + 0.5) * side / _SAMPLES).astype(int) // _BLOCK_PX)
+            for side in self._frame.shape
+        )
+        islands = []
+        for row, col in product((rows * _BLOCK_PX).tolist(), (cols * _BLOCK_PX).tolist()):
+            blank = self._block(Box(col, row, col + _BLOCK_PX, row + _BLOCK_PX)).labels > 0
+            if blank.any() and not blank.all():
+                # The padding joins all that touches the block's edge into one region.
+                _, count = ndimage.label(np.pad(~blank, 1, constant_values=True), _NEIGHBOURS)
+                islands.append(count - 1)
+        return sum(islands) >= _MIN_OBJECTS and 2 * np.count_nonzero(islands) > len(islands)
 
     @cached_property
     def _fills_a_corner(self) -> bool:
@@ -297,6 +320,26 @@ def _zero_is_measured(bands: Bands) -> bool:
     """Return True for a raster such as canopy height, where bare soil is 0 and is not fill."""
     is_signed = not bands.dtype.startswith("uint")
     return is_signed and len(set(bands.indexes)) == 1 and bands.nodata is not None
+
+
+def _cell_maxima(values: Pixels) -> Pixels:
+    for _ in range(2):  # NumPy reduces across rows much faster than along them.
+        padded = np.pad(values, [(0, -len(values) % _CELL_PX), (0, 0)])
+        values = padded.reshape(-1, _CELL_PX, values.shape[1]).max(axis=1).T
+    return values
+
+
+def _grown(seeds: Mask, allowed: Mask) -> Mask:
+    """Dilate `seeds` by `_REACH_PX` through allowed pixels. Unlike SciPy, visit only those."""
+    grown, is_open = np.pad(seeds, 1), np.pad(allowed & ~seeds, 1).ravel()
+    steps = (np.arange(-1, 2)[:, None] * grown.shape[1] + np.arange(-1, 2)).ravel()
+    front = np.flatnonzero(is_open)
+    front = front[np.any([grown.take(front + step) for step in steps], axis=0)]
+    for _ in range(_REACH_PX):
+        grown.flat[front], is_open[front] = True, False
+        beside = (front[:, None] + steps).ravel()
+        front = np.unique(beside[is_open[beside]])
+    return grown[1:-1, 1:-1]
 
 
 def _cells_of(box: Box, outer: Box) -> tuple[slice, slice]:

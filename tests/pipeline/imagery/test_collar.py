@@ -131,6 +131,32 @@ def test_dark_water_is_imagery(tif):
     assert valid_in(write_raster(tif, water)).all()
 
 
+@pytest.mark.parametrize(
+    ("dtype", "bands", "background"),
+    [("uint8", 3, PIXELS % 4), ("uint8", 3, 255), ("uint8", 1, 0), ("float32", 1, 0)],
+    ids=["night", "snow", "thermal", "canopy height"],
+)
+def test_a_background_with_objects_on_it_is_imagery(tif, dtype, bands, background):
+    objects = np.hypot(ROW % 150 - 60, COL % 150 - 60) < 9
+    pixels = np.where(objects, PIXELS, background)[:bands].astype(dtype)
+    assert valid_in(write_raster(tif, pixels), 300).all()
+
+
+def test_a_collar_with_stray_fragments_of_imagery(tif):
+    inside = FOOTPRINTS["one side"] | ((ROW < 200) & (COL % 200 > 190) & (ROW % 40 > 30))
+    assert np.array_equal(valid_in(write_raster(tif, with_collar(inside, 255))), inside)
+
+
+def test_a_wide_collar_is_not_read_twice(tif, monkeypatch):
+    pixels = np.full((1, 1024, 4096), 255, "uint8")
+    scene = open_scene(str(write_raster(tif, pixels, tiled=True)))
+    read_window(scene, Box(0, 0, 64, 64))
+    stored, boxes = reader._stored, []
+    monkeypatch.setattr(reader, "_stored", lambda s, box: boxes.append(box) or stored(s, box))
+    assert not read_window(scene, Box(1024, 0, 3072, 1024))[1].any()
+    assert sum(box.area for box in boxes[1:]) < boxes[0].area / 4
+
+
 def test_a_photograph_with_a_white_sky(tif):
     write_raster(tif, with_collar(ROW > 200, 255), None, None)
     assert valid_in(tif).all()
