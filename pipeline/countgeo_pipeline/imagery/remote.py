@@ -15,6 +15,10 @@ _FILE_SYSTEMS = {"http": "/vsicurl/http://", "https": "/vsicurl/https://", "s3":
 # `Path` turns the // of a URL into /, so one slash is enough after a scheme at the start.
 _REMOTE = re.compile(r'://|^[\w+.-]{2,}:/|(^|:"?)/vsi')
 _SCHEME = re.compile(r"[^?]*?\w\w://?")
+_CONNECTION = re.compile(
+    r"(?i)(PG|MySQL|MSSQL|OCI|ODBC|HANA|GeoRaster|PLMosaic|PLScenes):(?=.*[=@])", re.DOTALL
+)
+"""The start of one of GDAL's connection strings, which may hold a password anywhere."""
 _ANY_HOST = r"(\[[\da-fA-F:.]+\]|[\w.-]+)(:\d+)?([/?#]|$)"
 _EVIDENT_HOST = r"(\[[\da-fA-F:.]+\]|localhost|[\w-]+(\.[\w-]+)+)(:\d+)?/"
 """A host and the start of a path, in a form that a part of a password is unlikely to have."""
@@ -53,8 +57,15 @@ def is_remote(source: str) -> bool:
     return bool(_REMOTE.search(source)) and not os.path.isdir(first_folder[0])  # noqa: PTH112
 
 
+def is_connection_string(source: str) -> bool:
+    """Whether this names a database, as `PG:dbname=farm` does, and not a local file."""
+    return bool(_CONNECTION.match(source)) and not os.path.lexists(source)
+
+
 def display_name(source: str) -> str:
     """The name to show and store: a path as it is, or a URL without its login and its query."""
+    if is_connection_string(source):
+        return source.partition(":")[0] + ":..."
     if not is_remote(source):
         return source
     url = _Url.parse(source)

@@ -105,5 +105,7 @@ def _expand(source: str) -> list[str]:
         return [source]
     images = [str(path) for path in paths if path.suffix.lower() in IMAGE_SUFFIXES]
     if not images:
-        raise InputError(f"{source} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))}).")
+        # A URL that lacks its scheme looks like a glob, since its query starts with a ?.
+        name = re.sub(r"(?s)\?[\w-]+=.*", "?...", display_name(source))
+        raise InputError(f"{name} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))}).")
     return images

@@ -11,7 +11,7 @@ from datetime import datetime
 from pathlib import Path
 
 from countgeo_pipeline.errors import InputError
-from countgeo_pipeline.imagery.remote import display_name, is_remote
+from countgeo_pipeline.imagery.remote import display_name, is_connection_string, is_remote
 
 log = logging.getLogger("countgeo")
 
@@ -19,7 +19,8 @@ log = logging.getLogger("countgeo")
 def as_url(path: Path) -> str | None:
     """The URL that a path was made from, if any, without its secrets. `Path` turns // into /."""
     text = path.as_posix()
-    return display_name(text).replace(":/", "://", 1) if is_remote(text) else None
+    is_url = is_remote(text) or is_connection_string(text)
+    return display_name(text).replace(":/", "://", 1) if is_url else None
 
 
 def check_destination(

@@ -232,11 +232,20 @@ def test_a_url_where_a_local_file_is_wanted(command, lively_model, tmp_path, mon
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COUNTGEO_MODEL", str(lively_model))
     write_raster("a.tif", noise(64, 64))
-    url = f"https://{LOGIN}@127.0.0.1:1/a.gpkg?{TOKEN}"
-    result = run_cli(*(url if word == "URL" else word for word in command.split()))
+    for url in (f"https://{LOGIN}@127.0.0.1:1/a.gpkg?{TOKEN}", "PG:host=127.0.0.1 password=s3cr3t"):
+        result = run_cli(*(url if word == "URL" else word for word in command.split()))
+        assert result.exit_code == 2
+        assert "s3cr3t" not in result.output
+        assert "t0k3n" not in result.output
+
+
+@pytest.mark.parametrize(
+    "scene", ["PG:password=s3cr3t", "PG:password='s3cr3t?'", "127.0.0.1/a.tif?sig=s3cr3t"]
+)
+def test_a_scene_that_is_neither_a_file_nor_a_url(scene, lively_model):
+    result = run_cli("inspect", scene, "--model", lively_model)
     assert result.exit_code == 2
     assert "s3cr3t" not in result.output
-    assert "t0k3n" not in result.output
 
 
 def test_a_url_that_could_name_two_hosts_is_not_read():
