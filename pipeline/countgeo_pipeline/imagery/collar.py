@@ -236,7 +236,7 @@ class Collar:
                 # The padding joins all that touches the block's edge into one region.
                 _, count = ndimage.label(np.pad(~blank, 1, constant_values=True), _NEIGHBOURS)
                 islands.append(count - 1)
-        return sum(islands) >= _MIN_OBJECTS and 2 * np.count_nonzero(islands) > len(islands)
+        return sum(islands) >= _MIN_OBJECTS and 2 * islands.count(0) < len(islands)
 
     @cached_property
     def _fills_a_corner(self) -> bool:

@@ -38,8 +38,8 @@ def sample_values(scene: Scene, windows: int = 12) -> Floats:
     """Sample scaled values, even implausible ones, from a few windows with data -> (bands, n)."""
 
     def look(window: Window) -> Pixels:
-        pixels, valid = _sample(scene, window)
-        values = _scaled(pixels, valid, scene.bands)[:, valid]
+        pixels, valid = read_sample(scene, window)
+        values = pixels[:, valid]
         return values[:, :: values.shape[1] // _MAX_SAMPLE_PX + 1]
 
     found = find_data(scene.width, scene.height, scene.striped, look, windows)
@@ -50,16 +50,17 @@ def sample_statistics(scene: Scene, windows: int = 21) -> Iterator[BandStatistic
     """Summarise the scaled bands in each of a few windows that hold enough data."""
 
     def look(window: Window) -> Pixels:
-        pixels, valid = _sample(scene, window)
-        return np.array(BandStatistics.of(_scaled(pixels, valid, scene.bands), valid) or ())
+        return np.array(BandStatistics.of(*read_sample(scene, window)) or ())
 
     found = find_data(scene.width, scene.height, scene.striped, look, windows)
     return (BandStatistics(*values) for values in found)
 
 
-def _sample(scene: Scene, w: Window) -> tuple[Pixels, Mask]:
+def read_sample(scene: Scene, w: Window) -> tuple[Pixels, Mask]:
+    """Return a window's scaled pixels, even implausible ones, and which are valid."""
     box = Box(w.col_off, w.row_off, w.col_off + w.width, w.row_off + w.height)
-    return _without_collar(scene, box, partial(_stored, scene))
+    pixels, valid = _without_collar(scene, box, partial(_stored, scene))
+    return _scaled(pixels, valid, scene.bands), valid
 
 
 def _without_collar(scene: Scene, box: Box, read: Read) -> tuple[Pixels, Mask]:

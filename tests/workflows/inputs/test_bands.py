@@ -117,8 +117,9 @@ def test_a_band_that_holds_no_imagery_is_left_out(write, tmp_path, caplog, band,
         (120 + 35 * texture(8, 5)).round(),
         (120 + 35 * texture(1, 5)).clip(1, 255).round(),
         RGB.mean(axis=0).round(),
+        (255 * NIR / (NIR + RGB[0]) - 0.2 * (RGB[0] - 115)).round(),
     ],
-    ids=["canopy", "surface", "stretched", "terrain", "unrelated", "grey"],
+    ids=["canopy", "surface", "stretched", "terrain", "unrelated", "grey", "index"],
 )
 def test_an_undescribed_band_that_is_not_near_infrared(write, caplog, band, photometric):
     path = write(band, photometric=photometric)
@@ -158,6 +159,23 @@ def test_a_model_that_learned_height_takes_height_and_not_near_infrared(write):
     imagery = msgspec.structs.replace(NIR_MODEL, mean=(115, 115, 115, 3), spread=(40, 40, 40, 4))
     assert_reads(write(HEIGHT), [*RGB, HEIGHT], imagery=imagery)
     assert_reads(write(NIR), [*RGB, RGB[1]], imagery=imagery)
+
+
+@pytest.mark.parametrize("value", [0, 255])
+def test_a_constant_band_among_three_is_refused_unless_it_was_learned(write, value):
+    path = write(value, at=2, rest=RGB[:2])
+    for imagery in (RGB_MODEL, NIR_MODEL):
+        with pytest.raises(InputError, match=r"band 3 is unlike.*--bands 1,2,3"):
+            read(path, imagery)
+    expected = [*RGB[:2], value + 0 * NIR]
+    assert_reads(path, expected, imagery=RGB_MODEL, bands=(1, 2, 3))
+    assert_reads(path, expected, imagery=msgspec.structs.replace(RGB_MODEL, mean=(115, 115, value)))
+
+
+def test_a_multispectral_model_takes_its_red_edge_and_thermal_bands(write):
+    bands = [*RGB, (RGB[0] + NIR) // 2, NIR, (120 + 35 * texture(8, 5)).round()]
+    imagery = msgspec.structs.replace(RGB_MODEL, mean=(115.0,) * 6, spread=(40.0,) * 6)
+    assert_reads(write(bands[5], at=5, rest=np.array(bands[:5])), bands, imagery=imagery)
 
 
 def test_training_asks_about_a_band_that_infer_would_leave_out(write):

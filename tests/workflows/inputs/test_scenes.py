@@ -90,6 +90,7 @@ class TestValues:
 
     def test_a_darker_scene_in_a_range_that_is_known_to_be_right(self, tmp_path):
         assert open_for(write_raster(tmp_path / "a.tif", DEEP * 4 // 5 * 257))
+        assert open_for(write_raster(tmp_path / "d.tif", DEEP * 13, nbits=12))
         trained_on_16_bits = msgspec.structs.replace(IMAGERY, bright=250.3)
         assert open_for(write_raster(tmp_path / "b.tif", DEEP * 200), trained_on_16_bits)
 

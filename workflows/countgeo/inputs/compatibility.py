@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from countgeo.errors import InputError
-from countgeo.inputs.band_check import find_misfits
+from countgeo.inputs.band_check import find_misfits, learned_eight_bits
 from countgeo_models.card import Imagery
 from countgeo_pipeline.arrays import Floats
 from countgeo_pipeline.errors import SceneError
@@ -50,7 +50,7 @@ def prepare_scene(scene: Scene, imagery: Imagery, scale: Scale) -> Scene:
     if imagery.scaled and scene.bands.value_range is None:
         dtype = scene.bands.dtype
         raise SceneError(scene.name, f"holds {dtype} values of unknown range. {_GIVE_RANGE}")
-    if scene.bands.count == imagery.bands:
+    if scene.bands.count == imagery.bands or (imagery.takes_rgb and scene.bands.count == 3):
         scene = _without_misfits(scene, imagery)
     if imagery.takes_rgb and scene.bands.count == 3:
         rgb = scene.bands.indexes
@@ -193,13 +193,13 @@ def _least_ratio(scene: Scene, values: Floats, imagery: Imagery) -> float:
     """Return how dim a scene of over 8 bits may be, relative to training, with no question."""
     if imagery.bright <= _DIM_MODEL:
         return 0
-    # The percentile of 8-bit training images is a whole number. Other models learned the range
-    # of deeper data, most likely from this same camera, so its darker scenes are only darker.
-    if not float(imagery.bright).is_integer():
+    # A model of deeper data most likely learned this camera, whose darker scenes are only dark.
+    if not learned_eight_bits(imagery):
         return 0 if scene.bands.range_is_stated else _MIN_RATIO_IN_SAME_RANGE
     stored = np.round(values * 257)
     was_eight_bit = not (stored % 257).any() or not (stored % 256).any()
-    return _MIN_RATIO_IN_SAME_RANGE if was_eight_bit else _MIN_RATIO
+    is_known = scene.bands.range_is_stated or was_eight_bit
+    return _MIN_RATIO_IN_SAME_RANGE if is_known else _MIN_RATIO
 
 
 def _is_eight_bit(scene: Scene) -> bool:
