@@ -3,6 +3,7 @@
 The limits below hold for near-infrared in NAIP imagery of cities, desert and water.
 """
 
+from contextlib import suppress
 from itertools import islice
 from statistics import median
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from countgeo_models.card import Imagery
 from countgeo_pipeline.arrays import Floats, Mask
+from countgeo_pipeline.errors import SceneError
 from countgeo_pipeline.imagery.bands import FULL_SCALE
 from countgeo_pipeline.imagery.reader import read_sample, sample_statistics
 from countgeo_pipeline.imagery.sampling import BandStatistics, sample_windows
@@ -73,8 +75,9 @@ def _constant_bands(scene: Scene, imagery: Imagery) -> list[int]:
     """Return the bands with one value in every sample, unless the model learned that value."""
     values = np.empty((scene.bands.count, 0))
     for window in islice(sample_windows(scene.width, scene.height), _VOTES):
-        pixels, valid = read_sample(scene, window)
-        values = np.hstack([values, pixels[:, valid]])
+        with suppress(SceneError):  # Counting retries the read, and may not need this part.
+            pixels, valid = read_sample(scene, window)
+            values = np.hstack([values, pixels[:, valid]])
         if values.size and np.ptp(values, axis=1).all():
             return []
     if (
