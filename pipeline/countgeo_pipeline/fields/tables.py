@@ -25,7 +25,10 @@ Rows = Iterator[tuple[int, list[str]]]
 
 @dataclass(frozen=True)
 class Sheet:
-    """Which sheet of a workbook to read: `name`, else the only filled one, else `default`."""
+    """Which sheet of a workbook to read: `name`, else the only filled one, else `default`.
+
+    `default` is not taken from among others with that word in their names, such as "design v2".
+    """
 
     how_to_choose: str
     name: str | None = None
@@ -133,7 +136,8 @@ def _sheet_rows(path: Path, sheet: Sheet) -> Rows:
         raise InputError(f"{path} cannot be read as a workbook ({error}). Save it again.") from None
     if not filled:
         return
-    chosen = sheet.name or (next(iter(filled)) if len(filled) == 1 else sheet.default)
+    default = sheet.default if sum(sheet.default in name.lower() for name in filled) == 1 else ""
+    chosen = sheet.name or (next(iter(filled)) if len(filled) == 1 else default)
     if not (found := [s for name, s in filled.items() if name.lower() == chosen.lower()]):
         raise InputError(f"{path} has the sheets {', '.join(filled)}. {sheet.how_to_choose}.")
     rows = found[0].to_python(skip_empty_area=False, preserve_errors=True)

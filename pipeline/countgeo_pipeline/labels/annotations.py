@@ -39,6 +39,9 @@ class Label(NamedTuple):
         parts = shapely.make_valid([shapely.Polygon(xy) for xy in corners if len(xy) > 2])
         if not (shape := shapely.union_all(parts)).area:
             return cls.of_box(np.vstack(corners))
+        largest = shapely.area(shapely.get_parts(shape)).max()
+        if largest < 0.5 * shape.area and shape.convex_hull.area > 5 * shape.area:
+            return cls.unusable("has scattered parts, which could be many objects. Ungroup them")
         return cls(shape.centroid.x, shape.centroid.y, np.sqrt(shape.area))
 
     @classmethod

@@ -14,7 +14,7 @@ import shapely
 from countgeo_pipeline.arrays import Floats
 from countgeo_pipeline.errors import InputError
 from countgeo_pipeline.fields.fields import Fields, find_column
-from countgeo_pipeline.fields.tables import Table, bare_name
+from countgeo_pipeline.fields.tables import Table, bare_name, is_workbook
 from countgeo_pipeline.geometry.crs import LON_LAT
 from countgeo_pipeline.imagery.scene import Scene
 from countgeo_pipeline.labels.annotations import Counts, Texts
@@ -57,6 +57,7 @@ def join_field_counts(
     for row, value in enumerate(field_ids.to_pylist()):
         rows[_plain_id(value)].append(row)
     ids = [_plain_id(value) for value in table.ids.tolist()]
+    ids = _as_fields_spell_them(ids, list(rows), path)
     unknown = [key for key in dict.fromkeys(ids) if key not in rows]
     repeated = [key for key in dict.fromkeys(ids) if len(rows.get(key, ())) > 1]
     for fault, bad in (("no field", unknown), ("several fields", repeated)):
@@ -106,6 +107,29 @@ def _field_ids(fields: Fields, title: str, chosen: str | None) -> tuple[str, pa.
             f"those ids with --id-column. It has: {', '.join(columns.values()) or 'none'}."
         )
     return name, find_column(fields.stored.attributes, name, fields.path)
+
+
+def _as_fields_spell_them(ids: list[str], field_ids: list[str], path: Path) -> list[str]:
+    """Undo what a spreadsheet does to ids: it saves 007 as 7, and 1.10 as 1.1."""
+    spellings = defaultdict(list)
+    for key in field_ids:
+        spellings[_as_number(key)].append(key)
+    alike = [spellings.get(_as_number(key), []) for key in ids]
+    has_lost_zeros = is_workbook(path) and all(key == _as_number(key) for key in ids)
+    if has_lost_zeros and (unclear := next((keys for keys in alike if len(keys) > 1), None)):
+        raise InputError(
+            f"The ids in {path} do not tell the fields {' and '.join(unclear)} apart. Give them "
+            "as text, in a CSV."
+        )
+    # 1.10 is not another spelling of 1.1, but 007 is one of 7.
+    return [
+        keys[0] if len(keys) == 1 and key.isdecimal() else key
+        for key, keys in zip(ids, alike, strict=True)
+    ]
+
+
+def _as_number(key: str) -> str:
+    return f"{float(key):.15g}" if re.fullmatch(r"(?=.{1,15}$)\d+(\.\d+)?", key) else key
 
 
 def _plain_id(value: object) -> str:

@@ -15,14 +15,20 @@ from countgeo_pipeline.labels.look_alikes import look_alike_ratio
 from countgeo_pipeline.labels.options import Unlabelled
 
 _FEW_SCENES = 3
-"""Up to this many images are taken to be mosaics, and each is checked by itself."""
+"""Among up to this many images, each is checked by itself."""
+_TILE_SIDE_PX = 500
+"""One of so few images is a mosaic if it is georeferenced, and larger than this square."""
 _LARGE_SIDE_PX = 2500
 """So is any image that is larger than this square."""
 _MANY_DOTS = 100
 _LARGE_GAP = 0.35
-"""So much of a mosaic with no dots always needs explaining. Urban trees leave about a quarter."""
+"""So much of a mosaic in wide gaps always needs explaining. Urban trees leave up to a quarter."""
+_MOST = 0.75
+"""So does this much in gaps of any width. A trial's alleys and borders can take two thirds."""
 _LARGE_PART = 0.25
 """Fewer of the objects than this may seem to be unlabelled, or of the regions be empty."""
+_LARGE_PART_OF_ONE = 0.15
+"""The same for a lone image, whose few dots reveal only some of the unlabelled objects."""
 _FEW_DOTS = 12
 """A gap that would hold fewer dots than this, or an image that does, shows nothing."""
 _ANSWERS = (
@@ -105,6 +111,23 @@ def within_regions(
     return parts
 
 
+def dotted_parts(fields: list[LabelledArea], unlabelled: Unlabelled | None) -> list[LabelledArea]:
+    """Check for large gaps inside each image's fields, which nobody has said are fully dotted."""
+    parts = []
+    for area in fields:
+        if unlabelled != "empty" and len(area.dots) and not area.vouched:
+            gaps = [Gaps.of(area, gap_radius_px(area.dots))]
+            if _hides_objects(gaps, share := _large_share(gaps)):
+                if unlabelled is None:
+                    raise InputError(
+                        f"About {share:.0%} of the area of the fields on {area.scene.name} has no "
+                        f"labels, but looks as if it holds objects. {_ANSWERS}"
+                    )
+                area = _around_dots(area)
+        parts.append(area)
+    return parts
+
+
 def neighbour_distances(dots: Floats) -> Floats:
     """The distance from each dot to its nearest neighbour."""
     from scipy.spatial import KDTree
@@ -124,10 +147,14 @@ def _question(areas: list[LabelledArea], few: bool) -> str:
     all_gaps = [Gaps.of(area, reliable.get(at, usual)) for at, area in enumerate(areas)]
     for gaps in all_gaps:
         area = gaps.area
-        is_mosaic = few or _is_large(area)
-        if is_mosaic or (area.scene.crs and len(area.dots) >= _MANY_DOTS):
-            share = _large_share([gaps])
-            if (is_mosaic and share >= _LARGE_GAP) or _hides_objects([gaps], share):
+        is_mosaic = _is_large(area, _TILE_SIDE_PX if few and area.scene.crs else _LARGE_SIDE_PX)
+        if few or is_mosaic or (area.scene.crs and len(area.dots) >= _MANY_DOTS):
+            share, least = _large_share([gaps]), _LARGE_PART if areas[1:] else _LARGE_PART_OF_ONE
+            if areas[1:] and not (is_mosaic or area.scene.crs):
+                least = _LARGE_GAP  # Each of several photographs is a chance of a false alarm.
+            if (is_mosaic and _is_mostly_undotted(gaps, share)) or _hides_objects(
+                [gaps], share, least
+            ):
                 return f"About {share:.0%} of {area.scene.name} has no labels."
     if len(areas) == 1:
         return ""
@@ -142,7 +169,10 @@ def _question(areas: list[LabelledArea], few: bool) -> str:
     shared = _shared_gap(areas)
     if (share := float(shared.mean())) >= _LARGE_PART and not few:
         overlaid = [replace(gaps, mask=shared) for gaps in all_gaps]
-        if _hides_objects(overlaid, _large_share(overlaid)):
+        sizes = {(area.scene.width, area.scene.height) for area in areas}
+        least = _LARGE_PART if len(sizes) == 1 else _LARGE_GAP  # Unlike images overlay loosely.
+        # Frames of one street share most of their area, where a few look-alikes would add up.
+        if _hides_objects(overlaid, min(_large_share(overlaid), 0.6), least):
             return f"The same {share:.0%} of each of the {len(areas)} images has no labels."
     return ""
 
@@ -155,11 +185,19 @@ def _large_share(all_gaps: list[Gaps]) -> float:
     return gap_share(all_gaps, least=max(_LARGE_PART, _FEW_DOTS / (dots + _FEW_DOTS)))
 
 
-def _hides_objects(all_gaps: list[Gaps], share: float) -> bool:
+def _is_mostly_undotted(gaps: Gaps, share: float) -> bool:
+    """Whether a mosaic's gaps, which are `share` of it, need explaining however they look."""
+    if not _LARGE_GAP <= share < _MOST:
+        return share >= _MOST
+    wide_px = gaps.area.scene.frame.area**0.5 / 10  # Alleys are narrower than twice this.
+    return bool(gap_share([Gaps.of(gaps.area, max(wide_px, gaps.radius_px))], _LARGE_GAP))
+
+
+def _hides_objects(all_gaps: list[Gaps], share: float, least: float = _LARGE_PART) -> bool:
     if not share or sum(len(gaps.area.dots) for gaps in all_gaps) < _FEW_DOTS:
         return False
     unlabelled = share * look_alike_ratio(all_gaps)
-    return unlabelled >= _LARGE_PART * (unlabelled + 1 - share)
+    return unlabelled >= least * (unlabelled + 1 - share)
 
 
 def _shared_gap(areas: list[LabelledArea]) -> Mask:
@@ -172,8 +210,8 @@ def _shared_gap(areas: list[LabelledArea]) -> Mask:
     return Gaps.of(replace(areas[0], dots=dots), gap_radius_px(dots)).mask
 
 
-def _is_large(area: LabelledArea) -> bool:
-    return bool(area.scene.frame.area >= _LARGE_SIDE_PX**2)
+def _is_large(area: LabelledArea, side_px: int = _LARGE_SIDE_PX) -> bool:
+    return bool(area.scene.frame.area >= side_px**2)
 
 
 def _around_dots(area: LabelledArea) -> LabelledArea:
@@ -182,6 +220,8 @@ def _around_dots(area: LabelledArea) -> LabelledArea:
         return replace(area, region=shapely.Polygon())
     spacing_px = float(np.median(neighbour_distances(dots))) if len(dots) > 1 else 32
     spacing_px = max(spacing_px, 1)
-    # Growing and then shrinking joins each cluster of dots, and leaves a narrow rim around it.
-    grown = shapely.union_all(shapely.buffer(shapely.points(dots), 2.5 * spacing_px, quad_segs=4))
-    return area.within(grown.buffer(-2 * spacing_px, quad_segs=4))
+    # In clusters of two or three dots, the fourth neighbour is in another cluster.
+    radius_px = min(gap_radius_px(dots), 6 * spacing_px)
+    # Growing and then shrinking fills all but the large gaps, and leaves a narrow rim.
+    grown = shapely.union_all(shapely.buffer(shapely.points(dots), radius_px, quad_segs=6))
+    return area.within(grown.buffer(spacing_px / 2 - radius_px, quad_segs=6))

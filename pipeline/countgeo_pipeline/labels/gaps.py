@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import shapely
 
 from countgeo_pipeline.arrays import Floats, Mask
 from countgeo_pipeline.geometry.box import Box
@@ -20,7 +21,7 @@ _PROBES = 200
 
 @dataclass(frozen=True)
 class Gaps:
-    """The parts of a scene that a disc can reach without touching a dot."""
+    """The parts of a labelled area that a disc can reach without touching a dot."""
 
     area: LabelledArea
     radius_px: float
@@ -39,6 +40,7 @@ class Gaps:
         mask = np.isinf(KDTree(area.dots).query(centres, distance_upper_bound=radius_px)[0])
         if mask.any():  # Stop a little short of the dots, since each object has some room.
             mask = distance_transform_edt(~mask) * cell_px <= 0.85 * radius_px
+            mask[mask] = shapely.intersects_xy(area.region, centres[mask])
         return cls(area, radius_px, mask)
 
     @property
@@ -47,10 +49,13 @@ class Gaps:
         return np.array([self.area.scene.width / cols, self.area.scene.height / rows])
 
     @property
+    def area_px(self) -> float:
+        return float(self.mask.mean() * self.area.scene.frame.area)
+
+    @property
     def room(self) -> float:
         """How many dots the gaps would hold, if they were as crowded as the rest."""
-        discs = self.mask.mean() * self.area.scene.frame.area / (math.pi * self.radius_px**2)
-        return float(discs * _DOTS_PER_DISC)
+        return self.area_px / (math.pi * self.radius_px**2) * _DOTS_PER_DISC
 
     def contains(self, xy: Floats) -> Mask:
         cells = (xy // self.cell_px).astype(int).clip(0, np.array(self.mask.shape[::-1]) - 1)
@@ -72,8 +77,8 @@ def gap_share(all_gaps: list[Gaps], least: float) -> float:
 
     No-data is not imagery. Its part of the gaps is estimated from a sample of pixels.
     """
-    gap_px = np.array([gaps.mask.mean() * gaps.area.scene.frame.area for gaps in all_gaps])
-    dotted_px = sum(gaps.area.scene.frame.area for gaps in all_gaps) - gap_px.sum()
+    gap_px = np.array([gaps.area_px for gaps in all_gaps])
+    dotted_px = max(sum(gaps.area.region.area for gaps in all_gaps) - gap_px.sum(), 0)
     if gap_px.sum() < least * (gap_px.sum() + dotted_px):
         return 0
     rng, valid = np.random.default_rng(0), 0

@@ -18,7 +18,7 @@ from countgeo_pipeline.imagery.scene import Scene
 from countgeo_pipeline.labels.annotations import Annotations, Counts
 from countgeo_pipeline.labels.area import LabelledArea
 from countgeo_pipeline.labels.by_field import join_field_counts, load_field_counts
-from countgeo_pipeline.labels.completeness import labelled_parts, within_regions
+from countgeo_pipeline.labels.completeness import dotted_parts, labelled_parts, within_regions
 from countgeo_pipeline.labels.corrected import load_corrected
 from countgeo_pipeline.labels.formats.count_table import totals
 from countgeo_pipeline.labels.formats.reader import (
@@ -101,7 +101,8 @@ def load_labels(
             raise InputError(f"Every count in {path} for these images is blank.")
         return areas
     if regions:
-        return within_regions(areas, regions, options.unlabelled)
+        areas = within_regions(areas, regions, options.unlabelled)
+        return dotted_parts(areas, options.unlabelled) if regions is fields else areas
     return labelled_parts(areas, options.unlabelled, len(missing), finder.by_image)
 
 

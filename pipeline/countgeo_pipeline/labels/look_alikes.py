@@ -8,6 +8,7 @@ fits the first as most dots do, and fits it better than the second by as much as
 from collections.abc import Callable, Iterator
 
 import numpy as np
+import shapely
 
 from countgeo_pipeline.arrays import Floats, Mask
 from countgeo_pipeline.geometry.box import Box
@@ -19,7 +20,8 @@ _WINDOW_PX = 256
 _SPACING_PX = 24
 """Images are reduced, by up to `_MAX_REDUCTION`, until the dots are about this far apart."""
 _MAX_REDUCTION = 3
-_PIXELS_PER_WINDOW = 4000
+_PIXELS = 384_000
+"""The windows share this sample. Look-alikes are rare, so a small image is searched whole."""
 _LEAST_DOTS = 8
 
 
@@ -31,7 +33,10 @@ def look_alike_ratio(all_gaps: list[Gaps]) -> float:
     at_dots, anywhere, in_gap = (np.concatenate(parts) for parts in zip(*samples, strict=True))
     if len(at_dots) < _LEAST_DOTS or in_gap.all() or not in_gap.any():
         return 0
-    shrinkage = 0.1 * np.cov(anywhere.T) + 1e-6 * (anywhere.var() + 1e-6) * np.eye(at_dots.shape[1])
+    # With no more dots than features, an unshrunk Gaussian would fit those dots and nothing else.
+    spread, scarcity = np.cov(anywhere.T), at_dots.shape[1] / len(at_dots)
+    floor = 0.3 * scarcity * np.diag(spread) + 1e-6 * (anywhere.var() + 1e-6)
+    shrinkage = (0.1 + scarcity) * spread + np.diag(floor)
     objects, background = (_distance_from(values, shrinkage) for values in (at_dots, anywhere))
     typical = np.median(background(at_dots) - objects(at_dots))
     distances = objects(anywhere) - 1e-6
@@ -71,8 +76,10 @@ def _samples(all_gaps: list[Gaps]) -> Iterator[tuple[Floats, Floats, Mask]]:
         )
         dots = ((gaps.area.dots - box.corner) // step).astype(int)
         dots = dots[((dots >= 0) & (dots < (cols, rows))).all(axis=1)]
-        xy = rng.integers((cols, rows), size=(_PIXELS_PER_WINDOW, 2))
+        drawn = rng.permutation(rows * cols)[: _PIXELS // min(len(windows), _WINDOWS)]
+        xy = np.column_stack([drawn % cols, drawn // cols])
         xy = xy[valid[xy[:, 1] * step, xy[:, 0] * step]]
+        xy = xy[shapely.intersects_xy(gaps.area.region, box.corner + xy * step)]
         in_gap = gaps.contains(box.corner + xy * step)
         yield features[dots[:, 1], dots[:, 0]], features[xy[:, 1], xy[:, 0]], in_gap
 

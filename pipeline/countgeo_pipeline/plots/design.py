@@ -106,7 +106,9 @@ def _read(path: Path, keys: list[str]) -> Table:
         wanted = [keys] if keys else [["plot"], ["row", "column"], ["range"]]
         return sum(map(bool, names)) > 1 and any(set(some) <= set(names) for some in wanted)
 
-    sheet = Sheet("Name the one for --design `design`", default="design")
+    sheet = Sheet(
+        "Name the one for --design `design`, and no other with that word", default="design"
+    )
     table = find_table(path, sheet, _name, is_header)
     if table is None or not table.header:
         lacking = " and ".join(keys) or "plot, or row and column"

@@ -112,3 +112,38 @@ def test_some_plots_of_a_trial(tmp_path, trial, dotted):
 def test_a_whole_trial_with_its_alleys(tmp_path, trial):
     scene, _, plants = trial
     assert load([scene], write_dots(tmp_path / "dots.gpkg", plants))[0].region.equals(scene.frame)
+
+
+def test_a_whole_trial_with_wide_alleys_and_a_border(tmp_path):
+    plot = scatter(96, 96, spacing=12, share=0.95)
+    dots = np.vstack([plot + 176 * np.array(at) + 80 for at in np.ndindex(5, 5)])
+    scene = open_scene(str(write_raster(tmp_path / "a.tif", discs(960, 960, dots))))
+    assert load([scene], write_dots(tmp_path / "a.gpkg", dots))[0].region.equals(scene.frame)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_few_small_images_that_are_half_bare(tmp_path, count):
+    scenes = images(tmp_path, count, 288, PARTS["left 40%"], drawn=PARTS["left 40%"])
+    assert [area.region.area for area in load(scenes, None)] == [288**2] * count
+
+
+def test_a_mosaic_with_a_wide_gap_is_asked_about_however_that_looks(tmp_path):
+    scenes = images(tmp_path, 1, 600, PARTS["left 40%"], drawn=PARTS["left 40%"])
+    with pytest.raises(InputError, match=QUESTION):
+        load(scenes, None)
+
+
+def test_the_dotted_part_keeps_its_empty_areas(tmp_path):
+    scenes = images(tmp_path, 1, 1000, PARTS["left 40%"], share=0.15)
+    (kept,) = load(scenes, None, unlabelled="unknown")
+    assert 0.3 < kept.region.area / 1000**2 < 0.42
+
+
+def test_a_field_that_is_dotted_in_part(tmp_path):
+    scenes = images(tmp_path, 1, 500, PARTS["left 40%"])
+    fields = read_regions(write_fields(tmp_path / "f.gpkg", [shapely.box(0, 0, 500, 400)]))
+    with pytest.raises(InputError, match=QUESTION):
+        load(scenes, None, fields=fields)
+    assert load(scenes, None, fields=fields, unlabelled="unknown")[0].region.bounds[2] < 220
+    narrow = read_regions(write_fields(tmp_path / "n.gpkg", [shapely.box(0, 0, 200, 400)]))
+    assert load(scenes, None, fields=narrow)[0].region.area == pytest.approx(200 * 400)

@@ -20,6 +20,7 @@ def table(tmp_path):
     ("text", "options"),
     [
         ("image,plants\na.tif,12\nb.tif,5", {}),
+        ("variety,image,count\nMax,a.tif,12\nSD,b.tif,5", {}),
         ("Image,rep,N\na.tif,1,12\nb.tif,2,5", {}),
         ("image,car,bus,Total\na.tif,10,2,12\nb.tif,5,0,5", {}),
         ("image,car,bus,van\na.tif,10,2,1\nb.tif,5,0,1", {"classes": ["Car", "bus"]}),
@@ -48,6 +49,8 @@ def test_tallies(table, pair, text, options):
         ("image;count\na.tif;1.200", "could be 1.2 or 1200"),
         ("image;count\na.tif;1,200", "could be 1200 or 1.2"),
         ("image,count\na.tif,3\nTotal,3", "line 3: it summarises"),
+        ("image,count\na.tif,3\n,3", "line 3: .*if it is a total, delete it"),
+        ("image,Count (per m2)\na.tif,3.5", "seems to hold densities"),
         ("image,count\na.tif,3\na.tif,3", "counts a.tif more than once"),
         ("plot,count\n7,3", "Pass their polygons as --fields"),
     ],
@@ -62,6 +65,15 @@ class TestPlots:
         plots = write_fields(tmp_path / "plots.gpkg", PLOTS, **{column: ids})
         areas = load(scenes, path, fields=read_fields(plots), **options)
         return {area.name: (area.total, area.region.bounds[0]) for area in areas}
+
+    def test_ids_that_a_spreadsheet_changes(self, tmp_path, scene, table):
+        book = write_workbook(tmp_path / "c.xlsx", counts=[["plot", "count"], [7, 12]])
+        assert self.counts(tmp_path, [scene], book, ("009", "008", "007")) == {"007": (12, 100)}
+        ids = ("1.1", "1.10", "2")
+        assert self.counts(tmp_path, [scene], table("plot,count\n1.10,3"), ids) == {"1.10": (3, 50)}
+        book = write_workbook(tmp_path / "c.xlsx", counts=[["plot", "count"], [1.10, 3]])
+        with pytest.raises(InputError, match=r"the fields 1\.1 and 1\.10 apart"):
+            self.counts(tmp_path, [scene], book, ids)
 
     @pytest.mark.parametrize("ids", [(9, 8, 7), ("9", "8", "7"), (9.0, 8.0, 7.0)])
     @pytest.mark.parametrize(

@@ -222,3 +222,9 @@ class TestVectors:
     def test_refusals(self, tmp_path, scene, shapes, columns, cause):
         with pytest.raises(InputError, match=cause):
             load([scene], write_fields(tmp_path / "a.gpkg", shapes, **columns))
+
+
+def test_scattered_polygons_in_one_group(scene, write):
+    shapes = [("polygon", square(*xy), {"group_id": 1}) for xy in DOTS.tolist()]
+    with pytest.raises(InputError, match="scattered parts"):
+        load([scene], write(labelme(*shapes)))

@@ -1,9 +1,11 @@
+import numpy as np
 import pytest
 
 from countgeo_pipeline.errors import InputError
+from countgeo_pipeline.fields.tables import Sheet
 from countgeo_pipeline.labels.formats.table import read_table
 from countgeo_pipeline.labels.options import LabelOptions
-from tests.pipeline.labels.support import write_workbook
+from tests.pipeline.labels.support import write_csv, write_workbook
 
 
 @pytest.fixture
@@ -111,3 +113,17 @@ def test_a_workbook(tmp_path):
     path.write_bytes(path.read_bytes()[:900])
     with pytest.raises(InputError, match="cannot be read as a workbook"):
         read_table(path)
+
+
+def test_an_unnamed_mean_above_another_summary(tmp_path):
+    dots = np.random.default_rng(0).uniform(0, 100, (8, 2))
+    path = write_csv(tmp_path / "a.csv", "col,row", [*dots, dots.mean(axis=0), dots.std(axis=0)])
+    with pytest.raises(InputError, match="line 10: it holds the average"):
+        read_table(path)
+
+
+def test_two_sheets_that_are_named_like_the_default(tmp_path):
+    rows = [["x", "y"], [1, 2]]
+    path = write_workbook(tmp_path / "a.xlsx", **{"Corners": rows, "corners v2": rows})
+    with pytest.raises(InputError, match="has the sheets Corners, corners v2"):
+        read_table(path, sheet=Sheet("Choose one", default="corners"))

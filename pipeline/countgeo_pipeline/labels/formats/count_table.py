@@ -20,6 +20,7 @@ _NOT_COUNTS = {
     *("width", "height", "imagewidth", "imageheight"),
 }
 _PLURAL_OR_COUNT = re.compile(r"n|no|num\w*|\w*count\w*|\w*total\w*|\w+s")
+_RATE = re.compile(r"%|(per|/)[\W_]*(m[2²]?|ha|ac|acre|ft2?|sq\w*)\b", re.IGNORECASE)
 
 
 def read_counts(table: Table, options: LabelOptions) -> Counts:
@@ -29,11 +30,17 @@ def read_counts(table: Table, options: LabelOptions) -> Counts:
     if (names := ids if images is None else images) is None:
         raise InputError(f"{table.path} has no image or plot column. Add one.")
     if (blank := names == "").any():
-        raise table.fault(int(blank.argmax()), "it names no image or plot. Fill that in")
+        cause = "it names no image or plot. Fill that in or, if it is a total, delete it"
+        raise table.fault(int(blank.argmax()), cause)
     columns = _chosen_columns(table, options)
     counts, classes = table.numbers(tuple(columns), counts=True), table.texts("class")
     check_counts(counts, table.path)
     titles = dict(zip(table.header, map(str.strip, table.titles), strict=True))
+    if not options.count_column and (rates := [n for n in columns if _RATE.search(titles[n])]):
+        raise InputError(
+            f"The column {titles[rates[0]]} of {table.path} seems to hold densities or "
+            "percentages. Give numbers of objects or, if it does, name it with --count-column."
+        )
 
     def repeated(texts: Texts | None) -> Texts | None:
         return None if texts is None else texts.repeat(len(columns))

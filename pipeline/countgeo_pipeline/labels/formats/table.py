@@ -57,10 +57,12 @@ def read_table(
     table = _find_table(path, sheet, options)
     if not table.header:
         return Annotations(np.empty((0, 2)), "pixels")
-    _check_no_summary(table)
     layout = _layout(table.header)
     if not layout or options.count_column or _is_tally(table, layout, options):
+        for names in (table.texts("image"), table.texts(id_column(table, options) or "image")):
+            _check_no_summary(table, [] if names is None else names.tolist())
         return read_counts(table, options)
+    _check_no_summary(table, [next(filter(str.strip, cells)) for _, cells in table.rows])
     _check_one_meaning(table, layout)
     values, images = table.numbers(layout), table.texts("image")
     blank = np.isnan(values)
@@ -119,24 +121,23 @@ def _is_tally(table: Table, layout: tuple[str, ...], options: LabelOptions) -> b
     return bool(has_key and np.isnan(table.numbers(layout)).all() and count_columns(table, options))
 
 
-def _check_no_summary(table: Table) -> None:
-    """Refuse a row whose first filled cell is a word such as Total or Average."""
-    for index, (_, cells) in enumerate(table.rows):
-        first = next(cell for cell in cells if cell.strip())
-        if first.strip()[0].isalpha() and _SUMMARY.fullmatch(bare_name(first)):
+def _check_no_summary(table: Table, names: list[str]) -> None:
+    """Refuse a row whose name is a word such as Total or Average."""
+    for index, name in enumerate(names):
+        if name.strip()[:1].isalpha() and _SUMMARY.fullmatch(bare_name(name)):
             raise table.fault(index, _SUMMARY_FAULT)
 
 
 def _check_no_mean(table: Table, values: Floats) -> None:
-    """Refuse a last row that holds the means of the others, whatever it is called."""
+    """Refuse one of the last rows if it holds the means of those above, whatever it is called."""
     rows = np.flatnonzero(~np.isnan(values[:, 0]))
-    if len(rows) > 10:
-        others = values[rows[:-1]]
-        if (np.abs(values[rows[-1]] - others.mean(axis=0)) < 2e-3 * np.ptp(others, axis=0)).all():
+    for at in range(max(6, len(rows) - 4), len(rows)):
+        others = values[rows[:at]]
+        if (np.abs(values[rows[at]] - others.mean(axis=0)) < 2e-3 * np.ptp(others, axis=0)).all():
             cause = (
                 "it holds the average of the other rows. Delete it or, if it is a label, move it"
             )
-            raise table.fault(int(rows[-1]), f"{cause} up")
+            raise table.fault(int(rows[at]), f"{cause} up")
 
 
 def _check_one_meaning(table: Table, layout: tuple[str, ...]) -> None:
