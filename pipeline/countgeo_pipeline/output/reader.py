@@ -51,6 +51,7 @@ _DECODING_ERRORS = (
     KeyError,
     TypeError,
     ValueError,
+    msgspec.DecodeError,
     zlib.error,
     GEOSException,
     DataLayerError,
