@@ -44,10 +44,32 @@ def public_split(name: str, recipe: str, usual_time: str, data: Path, time: str 
     options = ["--recipe", recipe, "--max-time", time or usual_time, "--radius", radius]
     if "val" in splits:
         options += ["--val", splits["val"].images, "--val-labels", splits["val"].labels]
-    model = train(name, images, "--labels", labels, *options)
-    images, labels = splits["test"]
-    options = ["--labels", labels, "--model", model, "--radius", radius]
+    score_test(train(name, images, "--labels", labels, *options), data, data_set)
+
+
+def score_test(model: Path, data: Path, data_set: str) -> None:
+    images, labels = splits_of(data, data_set)["test"]
+    options = ["--labels", labels, "--model", model, "--radius", RADII[data_set]]
+    options += ["--unlabelled", "empty"]  # The labels are complete.
     click.echo(measure([*COUNTGEO, "evaluate", images, *options]).stdout)
+
+
+def few_labels(name: str, data: Path, time: str | None) -> None:
+    """Label only the images of few.txt. The other training images are unlabelled input."""
+    data_set = name.partition("-")[0]
+    splits, few = splits_of(data, data_set), (data / data_set / "few.txt").read_text().split()
+    images, labels = splits["train"]
+    options = ["--labels", labels, "--max-time", time or "4m", "--radius", RADII[data_set]]
+    options += (
+        ["--recipe", _without_teacher()] if name.endswith("alone") else ["--adapt-to", images]
+    )
+    score_test(train(name, *(images / image for image in few), *options), data, data_set)
+
+
+def _without_teacher() -> Path:
+    WORK.mkdir(exist_ok=True)
+    (WORK / "alone.toml").write_text('training.teacher = ""')
+    return WORK / "alone.toml"
 
 
 def cowc(data: Path, time: str | None) -> None:
@@ -86,6 +108,11 @@ CASES: dict[str, Callable[[Path, str | None], None]] = {
     "wheat": partial(public_split, "wheat", "fast", "10m"),
     "cars": partial(public_split, "cars", "fast", "10m"),
     "crowds": partial(public_split, "crowds", "accurate", "60m"),
+    **{
+        name: partial(few_labels, name)
+        for data_set in ("wheat", "trees", "maize")
+        for name in (f"{data_set}-few", f"{data_set}-few-alone")
+    },
     "cowc": cowc,
     "breeder": partial(breeder, True),
     "breeder-counts": partial(breeder, False),

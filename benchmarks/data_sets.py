@@ -9,7 +9,7 @@ class Split(NamedTuple):
     labels: Path
 
 
-RADII = {"trees": "6m", "wheat": "32px", "cars": "20px", "crowds": "8px"}
+RADII = {"trees": "6m", "wheat": "32px", "maize": "16px", "cars": "20px", "crowds": "8px"}
 
 
 def splits_of(data: Path, name: str) -> dict[str, Split]:

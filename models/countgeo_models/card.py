@@ -65,6 +65,8 @@ class Calibration(Struct, frozen=True):
     """Gives the interval around `count`. None where there was too little validation."""
     gsp_margin: MarginFactors | None = None
     """Gives the interval when points are not asked for, so that `count` is `gsp_count`."""
+    merge_duplicates: bool = False
+    """Whether points within `apart_px` are merged, adding up their scores, and none is dropped."""
 
 
 class Card(Struct, frozen=True):

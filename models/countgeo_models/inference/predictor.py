@@ -14,7 +14,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from countgeo_models.card import Calibration
 from countgeo_models.inference.devices import DTYPES, choose_device, choose_precision
-from countgeo_models.inference.duplicates import Array, is_duplicate
+from countgeo_models.inference.duplicates import MIN_MERGED_SCORE, Array, is_duplicate, merged
 from countgeo_models.model_file import Model
 from countgeo_models.network.architecture import CELL_PX
 from countgeo_models.network.network import Network
@@ -103,7 +103,10 @@ class Predictor:
         if not np.isfinite(maps).all():
             raise FloatingPointError("The network overflowed. Pass --precision fp32.")
 
-        sure = (scores >= self._calibration.threshold).nonzero().squeeze(1)
+        lowest = (
+            MIN_MERGED_SCORE if self._calibration.merge_duplicates else self._calibration.threshold
+        )
+        sure = (scores >= lowest).nonzero().squeeze(1)
         image, *found = (
             values[sure].cpu().numpy()
             for values in (queries.image, queries.anchor, queries.point, scores)
@@ -116,8 +119,13 @@ class Predictor:
     def _prediction(
         self, cells: Array, split: Array | None, anchors: Array, points: Array, scores: Array
     ) -> Prediction:
-        apart_px, block_px = self._calibration.apart_px, self._network.block_px
-        kept = ~is_duplicate(anchors, points, scores, apart_px, block_px)
+        calibration = self._calibration
+        found = anchors, points, scores, calibration.apart_px, self._network.block_px
+        if calibration.merge_duplicates:
+            points, scores = merged(*found)
+            kept = scores >= calibration.threshold
+        else:
+            kept = ~is_duplicate(*found)
         return Prediction(cells, anchors[kept], points[kept], scores[kept], split)
 
     def _query(self, pet: PetHead, features: Features, cells: Tensor) -> tuple[Queries, Tensor]:

@@ -13,6 +13,7 @@ CELL_PX = 8
 Width = Annotated[int, Meta(ge=1, le=4096)]
 Depth = Annotated[int, Meta(ge=0, le=64)]
 Side = Annotated[int, Meta(ge=1, le=64)]
+TrunkName = Literal["compact", "resnet18", "resnet34", "resnet50", "vgg16", "vgg16_bn", "dinov2"]
 Window = tuple[Side, Side]
 """Rows and columns of tokens."""
 
@@ -20,25 +21,27 @@ Window = tuple[Side, Side]
 class TrunkSize(Struct, frozen=True, forbid_unknown_fields=True):
     """The convolutions that the heads share."""
 
-    name: Literal["compact", "resnet18", "resnet34", "resnet50", "vgg16", "vgg16_bn"] = "compact"
+    name: TrunkName = "compact"
     width: Width = 48
     """Channels at stride 8."""
     depth: Depth = 3
-    """Blocks at stride 8 (`compact` only)."""
+    """Blocks at stride 8 in `compact`, and the transformer's blocks in `dinov2`."""
     fine_width: Width = 32
-    """Channels at stride 4 (`compact` only)."""
+    """Channels at stride 4 (`compact` and `dinov2`)."""
     fine_depth: Depth = 1
     """Blocks at stride 4, after the stem (`compact` only)."""
     stem_width: Annotated[int, Meta(ge=0, le=4096)] = 0
     """Channels of a layer at stride 2, for fine texture. 0 leaves it out (`compact` only)."""
     context_width: Width = 64
-    """Channels at stride 16 (`compact` only)."""
+    """Channels at stride 16 (`compact` and `dinov2`)."""
     context_depth: Depth = 0
     """Blocks at stride 16, for a wider view (`compact` only)."""
     pyramid: bool = True
     """False takes a torchvision network's last features as they are, as GSP's paper does."""
 
     def __post_init__(self) -> None:
+        if self.name == "dinov2" and not 1 <= self.depth <= 12:
+            raise ModelError("The dinov2 trunk has a depth of 1 to 12 blocks")
         if self.context_depth and not self.depth:
             raise ModelError("A trunk with a context_depth needs a depth of 1 or more")
 

@@ -43,6 +43,8 @@ class Trunk(nn.Module):
     """The coarsest stride inside the trunk. Inputs must start on a multiple of it."""
     radius_px: int
     """How far outside its own cell a feature can see."""
+    window_px = 0
+    """If set, the trunk runs on each square of this side, with its halo, separately."""
 
 
 class Block(nn.Module):

@@ -42,14 +42,16 @@ class Batch:
     """(batch,), in place of dots, where counts are the only labels"""
     generator: torch.Generator | None = None
     """The random generator for this batch's loss."""
+    tokens: Tensor | None = None
+    """The cached output of a frozen transformer, for the `dinov2` trunk."""
 
     def to(self, device: torch.device) -> "Batch":
         def sent(tensor: Tensor) -> Tensor:
             return tensor.to(device, non_blocking=True)
 
-        totals = None if self.totals is None else sent(self.totals)
+        totals, tokens = (None if t is None else sent(t) for t in (self.totals, self.tokens))
         maps = sent(self.pixels), sent(self.valid), sent(self.known)
-        return Batch(*maps, list(map(sent, self.dots)), totals, self.generator)
+        return Batch(*maps, list(map(sent, self.dots)), totals, self.generator, tokens)
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,10 @@ def batch_loss(
     With `bf16` the trunk runs in bfloat16, which has fp32's range, so no loss scaling is needed.
     """
     with torch.autocast(batch.pixels.device.type, torch.bfloat16, enabled=bf16):
-        levels = network(batch.pixels, batch.valid)
+        if batch.tokens is None:
+            levels = network(batch.pixels, batch.valid)
+        else:
+            levels = network.trunk(network.scaled(batch.pixels, batch.valid), batch.tokens)
     features = Features(levels.fine.float(), levels.coarse.float())
     cell_dots = dots_per_cell(batch.dots, *batch.known.shape[1:])
     losses = []
@@ -46,7 +49,7 @@ def build_optimisers(
 ) -> list[torch.optim.Optimizer]:
     """AdamW for everything, or Muon for the hidden weight matrices and AdamW for the rest."""
     for_muon, for_adamw = [], []
-    weights = list(network.named_parameters())
+    weights = [(name, p) for name, p in network.named_parameters() if p.requires_grad]
     for pretrained in (True, False):
         lr = rate * trunk_rate if pretrained else rate
         own = [p for name, p in weights if name.startswith("trunk.stages") == pretrained]

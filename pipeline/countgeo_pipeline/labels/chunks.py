@@ -63,7 +63,9 @@ class ChunkPlan:
         return Chunk(window.pixels, valid, known, self.dots, self.negatives, self.labelled.total)
 
 
-def plan_chunks(labelled: LabelledArea, scale: Scale) -> Iterator[ChunkPlan]:
+def plan_chunks(
+    labelled: LabelledArea, scale: Scale, context_px: int = _CONTEXT_PX
+) -> Iterator[ChunkPlan]:
     """Cut an area into chunks, from the top down. An area that has only a count stays whole."""
     scene, grid = labelled.scene, Grid.of(labelled.scene, scale)
     region = transform_shapes(~grid.transform @ scene.transform, np.array([labelled.region]))[0]
@@ -78,7 +80,7 @@ def plan_chunks(labelled: LabelledArea, scale: Scale) -> Iterator[ChunkPlan]:
     for square in [whole] if labelled.total is not None else whole.split(_SIDE_PX):
         if (part := region & square.outline).area < 1:
             continue
-        box = Box.around(*part.bounds).grown(_CONTEXT_PX) & extent
+        box = Box.around(*part.bounds).grown(context_px) & extent
         own_dots, own_negatives = (
             xy[((xy >= box[:2]) & (xy < box[2:])).all(axis=1)] - box.corner
             for xy in (dots, negatives)

@@ -1,6 +1,7 @@
 """Setting labelled areas aside for validation."""
 
 import math
+from os.path import realpath
 
 import numpy as np
 import shapely
@@ -94,7 +95,7 @@ def _overlaps(labelled: list[LabelledArea], held: list[LabelledArea]) -> list[sh
     for item, place in zip(labelled, _in_lon_lat(labelled), strict=True):
         parts = []
         for other in (held[at] for at in tree.query(place)):
-            if other.scene.source == item.scene.source:
+            if realpath(other.scene.source) == realpath(item.scene.source):
                 parts.append(other.region)
             elif other.scene.crs and item.scene.crs:
                 on_map = other.scene.shapes_to_map(np.array([other.region]), item.scene.crs)

@@ -1,3 +1,4 @@
+import logging
 from dataclasses import replace
 
 import numpy as np
@@ -65,10 +66,14 @@ class TestMuchReducedImages:
         first = trained("3px", recipe=local).trunk.stages[0][0]
         assert torch.allclose(first.weight, saved["conv1.weight"], atol=1e-3)
 
-    def test_with_no_connection_the_message_names_a_recipe_that_works(self, trained):
+    def test_with_no_connection_a_recipe_that_was_asked_for_is_refused(self, trained):
         with pytest.raises(ModelError, match=r"(?s)Cannot download.*--recipe compact"):
-            trained("3px")
-        assert trained("3px", recipe="compact").architecture.trunk.context_depth
+            trained("3px", recipe="fast")
+
+    def test_with_no_connection_the_default_is_compact(self, trained, caplog, monkeypatch):
+        monkeypatch.setattr(logging.getLogger("countgeo"), "propagate", True)
+        assert trained("3px").architecture == load_recipe("compact").reduced.architecture
+        assert "less accurate" in caplog.text
 
     def test_fine_tuning_downloads_nothing_and_is_gentle_under_any_recipe(
         self, trained, recipe, tmp_path
@@ -85,10 +90,12 @@ class TestMuchReducedImages:
         counts.write_text("image,count\n0.tif,40\n1.tif,75\n2.tif,110\n")
         trunk = trained("3px", labels=counts).architecture.trunk
         assert trunk == load_recipe("compact").reduced.trunk
-        assert load_recipe("accurate").reduced_for_counts == load_recipe("accurate").usual
+        assert (
+            load_recipe("accurate").reduced_for_counts == load_recipe("accurate", teacher="").usual
+        )
 
     def test_the_built_in_recipes_share_what_the_docs_say(self):
-        assert load_recipe("compact").usual == load_recipe("fast").usual
+        assert load_recipe("compact").usual == load_recipe("fast", teacher="").usual
         larger = load_recipe("fast").reduced.architecture
         assert larger == load_recipe("accurate").usual.architecture
 
@@ -100,7 +107,7 @@ class TestMuchReducedImages:
     def test_a_recipes_own_trunk_is_kept(self, recipe, table):
         own = load_recipe(recipe(f"{table}.depth = 5")).reduced
         assert own.trunk == TrunkSize(depth=5)
-        assert (own.pet, own.training) == (PetSize(), Training())
+        assert (own.pet, own.training) == (PetSize(), Training(teacher="teacher"))
 
     def test_a_recipes_other_settings_join_those_of_its_base(self, recipe):
         changed = load_recipe(recipe("training.trunk_rate = 0.5")).reduced.training

@@ -178,5 +178,7 @@ def test_false_points_do_not_make_up_for_unseen_objects(sparse, off_px, floor):
     reading = SamplePrediction(
         replace(sparse, dots=dots), 100, Points(points, np.where(sure, 0.9, 0.15)), 1
     )
-    validator = Validator([sparse], NATIVE, Length(4, in_metres=False), "cpu", 0, Calibration())
+    validator = Validator(
+        [sparse], NATIVE, Length(4, in_metres=False), "cpu", Calibration(), Calibration()
+    )
     assert validator._floor([reading]) == floor

@@ -13,7 +13,7 @@ from countgeo.inputs.compatibility import prepare_scene, working_scale
 from countgeo.inputs.model_store import StoredModel, model_path, open_model
 from countgeo.inputs.options import Inputs, PathLike
 from countgeo.training.dataset import Dataset
-from countgeo.training.recipe import Training
+from countgeo.training.recipe import Recipe
 from countgeo_pipeline.fields.fields import Fields
 from countgeo_pipeline.imagery.grid import Scale
 from countgeo_pipeline.imagery.handles import closing_rasters
@@ -103,7 +103,7 @@ def inspect(
             with found.checking():
                 areas = inputs.label(opened, labels)
                 found.labels = _describe_labels(areas, opened)
-                data = Dataset.assemble(areas, None, Training(), None, None, inputs.resolution, 0)
+                data = Dataset.assemble(areas, None, Recipe(), None, None, inputs.resolution, 0)
                 found.labels.insert(1, f"train would work at {data.scale}")
         else:
             with found.checking():

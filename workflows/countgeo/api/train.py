@@ -1,7 +1,7 @@
 """The `train` function."""
 
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,18 +17,21 @@ from countgeo.inputs.model_store import DEFAULT_MODEL, keep_unless_model, open_m
 from countgeo.inputs.options import Inputs, PathLike
 from countgeo.inputs.units import Length, parse_seconds
 from countgeo.reporting.page import check_report
-from countgeo.training.adapt import choose_apart_px, is_much_reduced
+from countgeo.training.adapt import duplicate_rule
 from countgeo.training.dataset import Dataset, open_labelled_sets
 from countgeo.training.learning import Learning
 from countgeo.training.recipe import load_recipe
+from countgeo.training.start import starting_point
+from countgeo.training.teacher import Teaching
 from countgeo.training.trainer import Checkpoint
+from countgeo.training.unlabelled import open_unlabelled
 from countgeo.training.validation import Validator
 from countgeo_models.card import Calibration, Card
 from countgeo_models.inference.devices import choose_device
 from countgeo_models.model_file import Model
 from countgeo_models.training.augment import Turns
 from countgeo_pipeline.imagery.handles import closing_rasters
-from countgeo_pipeline.imagery.sources import Sources
+from countgeo_pipeline.imagery.sources import Sources, as_list
 from countgeo_pipeline.output.files import replacing
 
 _SPARE_S = 10
@@ -54,6 +57,7 @@ def train(
     *,
     val: Sources | None = None,
     val_labels: PathLike | None = None,
+    adapt_to: Sources = (),
     recipe: PathLike | None = None,
     init: PathLike | None = None,
     max_time: str | float = "10m",
@@ -75,6 +79,7 @@ def train(
     The arguments are the options of `countgeo train`.
     """
     keep_freed_memory()
+    images, adapt_to = as_list(images), as_list(adapt_to)
     started, out, inputs = time.monotonic(), Path(out), Inputs(**options)
     budget_s, hardware = parse_seconds(max_time, "--max-time"), choose_device(device)
     if (steps is not None and steps < 1) or not 0 <= seed < 2**32:
@@ -93,40 +98,54 @@ def train(
     variants = load_recipe(recipe or "fast", **changes)
     data = Dataset.assemble(
         *open_labelled_sets(inputs, images, labels, val, val_labels),
-        variants.usual.training,
+        variants.usual,
         working_resolution,
         earlier.model.card.imagery if earlier else None,
         inputs.resolution,
         seed,
     )
-    chosen = variants.usual
-    if is_much_reduced(data.training, data.scale):
-        chosen = variants.reduced_for_counts if data.counts_only else variants.reduced
-    apart_px = choose_apart_px(data.training, chosen.training, data.scale)
+    chosen, start = starting_point(
+        variants, data, earlier.model if earlier else None, is_default=not recipe
+    )
+    duplicates = duplicate_rule(data.training, chosen.training, data.scale)
     usual = Length(Calibration().radius_px * data.scale.size, data.scale.in_metres)
     within = Length.parse(radius, "--radius") if radius else usual
     check_radius(within, data.validation)
     prior = earlier.model.card.calibration if earlier else Calibration()
-    validator = Validator(data.validation, data.scale, within, hardware, apart_px, prior, threshold)
+    validator = Validator(
+        data.validation, data.scale, within, hardware, duplicates, prior, threshold
+    )
     settings = data.scale, chosen, earlier and earlier.sha256, seed, steps, budget_s, second_step
-    checkpoint = Checkpoint(out, repr((countgeo.__version__, data.digest, settings)))
+    targets = open_unlabelled(data, inputs, adapt_to)
+    checkpoint = Checkpoint(out, repr((countgeo.__version__, data.digest, settings, targets)))
     deadline = started + budget_s - min(_SPARE_S, budget_s / 20)
-    start = earlier.model if earlier else None
-    model, trainer = Learning(
+    learning = Learning(
         data, chosen, start, validator, checkpoint, deadline, steps, seed, second_step
-    ).run()
-    calibration, accuracy = validator.calibrate(model)
+    )
+    if chosen.training.teacher and not (earlier or second_step or data.counts_only):
+        given = inputs.open_scenes(images)[0]
+        learning = replace(learning, data=Teaching(learning, given, targets).dataset())
+    elif adapt_to:
+        raise InputError(
+            "--adapt-to needs a teacher, which learns from dots, with a recipe such as fast. It "
+            "cannot go with --init or --second-step."
+        )
+    model, trainer = learning.run()
+    calibration, accuracy = learning.calibrate(model)
 
-    history = trainer.history
+    history, had_no_download = trainer.history, not (recipe or earlier or chosen.training.teacher)
     how = {
         "countgeo_version": countgeo.__version__,
-        "recipe": Path(recipe or inherited.get("recipe", "fast")).stem,
+        "recipe": "compact"
+        if had_no_download
+        else Path(recipe or inherited.get("recipe", "fast")).stem,
         "settings": msgspec.to_builtins(trainer.training),
         "init_sha256": earlier and earlier.sha256,
         "seed": seed,
         "device": hardware.type,
         "images": len({item.scene.name for item in data.training}),
         "objects": sum(item.count for item in data.training),
+        "inferred_objects": sum(area.count for area in learning.data.inferred),
         **{name: value for name, value in vars(history).items() if name != "done"},
     }
     card = Card(model.card.architecture, model.card.imagery, calibration, asdict(accuracy), how)

@@ -20,6 +20,12 @@ if TYPE_CHECKING:
     help="A file, folder or quoted glob to validate on. Repeatable.  [default: hold out an area]",
 )
 @click.option("--val-labels", metavar="PATH", help="Their labels.  [default: --labels]")
+@click.option(
+    "--adapt-to",
+    multiple=True,
+    metavar="SCENES",
+    help="Unlabelled imagery to learn from too: a file, folder or quoted glob. Repeatable.",
+)
 @click.option("--max-time", default="10m", metavar="TIME", help="For the whole command.")
 @click.option(
     "--steps",

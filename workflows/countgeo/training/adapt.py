@@ -8,9 +8,10 @@ import msgspec
 import numpy as np
 
 from countgeo.errors import InputError
-from countgeo.inputs.compatibility import grey_as_colour
+from countgeo.inputs.compatibility import MAX_ENLARGEMENT, grey_as_colour
 from countgeo.inputs.units import Length
 from countgeo.training.recipe import Training
+from countgeo_models.card import Calibration
 from countgeo_pipeline.geometry.box import Box
 from countgeo_pipeline.imagery.grid import Scale
 from countgeo_pipeline.labels.area import LabelledArea
@@ -99,13 +100,22 @@ def is_much_reduced(labelled: list[LabelledArea], scale: Scale) -> bool:
     return scale.size / _native_scale(labelled).size > _MUCH_REDUCED - 0.01
 
 
-def choose_apart_px(labelled: list[LabelledArea], training: Training, scale: Scale) -> float:
-    """The distance within which points are duplicates: closer than nearly all labels stand."""
-    if training.apart_px != "auto":
-        return training.apart_px
-    distances = [neighbour_distances(item.dots / scale.pixels_of(item.scene)) for item in labelled]
-    closest = np.percentile(np.concatenate([[_MAX_APART_PX], *distances]), _CLOSEST_PERCENT)
-    return round(min(float(closest), _MAX_APART_PX), 1)
+def enlarged_for_tokens(labelled: list[LabelledArea], scale: Scale) -> Scale:
+    """The resolution for the `dinov2` trunk, whose tokens are twice as wide as the heads' cells."""
+    coarsest_m = max(max(area.scene.pixel_m or [0]) for area in labelled) if scale.in_metres else 0
+    return replace(scale, size=max(scale.size / 2, 1.01 * coarsest_m / MAX_ENLARGEMENT))
+
+
+def duplicate_rule(labelled: list[LabelledArea], training: Training, scale: Scale) -> Calibration:
+    """How duplicate points are found: by default, as those closer than nearly all labels stand."""
+    apart_px = training.apart_px
+    if apart_px == "auto":
+        distances = [neighbour_distances(a.dots / scale.pixels_of(a.scene)) for a in labelled]
+        closest = np.percentile(np.concatenate([[_MAX_APART_PX], *distances]), _CLOSEST_PERCENT)
+        # Merging must gather all the weak points of an object, and those scatter more widely.
+        reach = 1.5 if training.merge_duplicates else 1
+        apart_px = round(min(float(closest), _MAX_APART_PX) * reach, 1)
+    return Calibration(apart_px=apart_px, merge_duplicates=training.merge_duplicates)
 
 
 def _native_scale(labelled: list[LabelledArea]) -> Scale:

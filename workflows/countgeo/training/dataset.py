@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +14,8 @@ from countgeo.counting.scoring import count_window
 from countgeo.errors import InputError
 from countgeo.inputs.compatibility import check_resolution, working_scale
 from countgeo.inputs.options import Inputs, PathLike
-from countgeo.training.adapt import check_consistent, choose_scale
-from countgeo.training.recipe import Training
+from countgeo.training.adapt import check_consistent, choose_scale, enlarged_for_tokens
+from countgeo.training.recipe import Recipe
 from countgeo_models.card import Imagery
 from countgeo_pipeline.fields.fields import Fields
 from countgeo_pipeline.fields.tables import TABLE_SUFFIXES
@@ -26,6 +26,7 @@ from countgeo_pipeline.labels.area import LabelledArea
 from countgeo_pipeline.labels.holdout import blocks_of, divide, hold_out
 
 _RING_PX = 96
+_MAX_REPEATS = 8
 
 log = logging.getLogger("countgeo")
 
@@ -37,13 +38,17 @@ class Dataset:
     """Cut into blocks, each of which is one sample to score."""
     scale: Scale
     takes_grey: bool
+    inferred: list[LabelledArea] = field(default_factory=list)
+    """More areas to train on, whose dots are a teacher's points."""
+    inferred_validation: list[LabelledArea] = field(default_factory=list)
+    """Other such areas, which give a first calibration."""
 
     @classmethod
     def assemble(
         cls,
         training: list[LabelledArea],
         validation: list[LabelledArea] | None,
-        settings: Training,
+        recipe: Recipe,
         working_resolution: str | None,
         earlier: Imagery | None,
         resolution_m: float | None,
@@ -51,12 +56,16 @@ class Dataset:
     ) -> "Dataset":
         if not any(item.count for item in training):
             raise InputError("The training labels hold no objects. Check --labels and --class.")
+        if recipe.trunk.name == "dinov2" and training[0].total is not None:
+            raise InputError("The dinov2 trunk learns only from dots. Choose another --recipe.")
         both, takes_grey = check_consistent(training + (validation or []))
         training, given = both[: len(training)], both[len(training) :]
         if earlier and not working_resolution:
             scale = working_scale(earlier, [item.scene for item in both], resolution_m)
         else:
-            scale = choose_scale(training, settings, working_resolution)
+            scale = choose_scale(training, recipe.training, working_resolution)
+            if recipe.trunk.name == "dinov2" and not working_resolution:
+                scale = enlarged_for_tokens(both, scale)
         for item in both:
             check_resolution(item.scene, scale)
 
@@ -70,6 +79,16 @@ class Dataset:
             )
         return cls(
             training, [b for item in given for b in blocks_of(item, scale)], scale, takes_grey
+        )
+
+    def balanced(self) -> list[LabelledArea]:
+        """The inferred areas, and the labelled ones repeated to make up about half of the whole."""
+        labelled, inferred = (
+            sum(a.region.area for a in part) for part in (self.training, self.inferred)
+        )
+        return (
+            self.training * int(np.clip(round(inferred / labelled), 1, _MAX_REPEATS))
+            + self.inferred
         )
 
     @property

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from countgeo.training.recipe import Training
-from countgeo.training.sampler import Sampler
+from countgeo.training.sampler import BatchSource
 from countgeo_models.inference.devices import computes_bf16
 from countgeo_models.network.network import Network
 from countgeo_models.training.augment import Batch
@@ -26,7 +26,7 @@ _MIN_PATCHES_PER_PART = 4
 class ThreadedGradients:
     """Computes a batch's gradients in parts, on threads. Any number of cores gives one result."""
 
-    def __init__(self, network: Network, training: Training, sampler: Sampler) -> None:
+    def __init__(self, network: Network, training: Training, sampler: BatchSource) -> None:
         self._sampler = sampler
         self._next: list[Future[Batch]] = []
         self._windows_px = training.gsp_windows_px

@@ -1,27 +1,31 @@
 """From a dataset to trained weights, within a budget."""
 
 import logging
+import math
 import time
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
 
 import msgspec
 import torch
 
 from countgeo.counting.counter import Counter
+from countgeo.counting.scoring import Accuracy
 from countgeo.inputs.compatibility import check_training_scenes
 from countgeo.progress import progress
 from countgeo.training.adapt import resolve_auto
 from countgeo.training.dataset import Dataset, surroundings, with_inferred_labels
 from countgeo.training.pool import ChunkPool
 from countgeo.training.recipe import Recipe
-from countgeo.training.sampler import Sampler
-from countgeo.training.start import continued_model, describe_imagery, pretrained_weights
+from countgeo.training.sampler import BatchSource, Sampler
+from countgeo.training.start import continued_model, describe_imagery
+from countgeo.training.token_cache import TokenCache
 from countgeo.training.trainer import Checkpoint, Trainer
 from countgeo.training.validation import Validator
-from countgeo_models.card import Card
+from countgeo_models.card import Calibration, Card
 from countgeo_models.model_file import Model
 from countgeo_models.network.architecture import Architecture, GspSize
+from countgeo_models.network.dinov2 import Dinov2Trunk
 from countgeo_models.network.network import Network
 from countgeo_models.network.pretrained import Weights
 from countgeo_pipeline.labels.area import LabelledArea
@@ -29,6 +33,9 @@ from countgeo_pipeline.labels.chunks import plan_chunks
 
 _FIRST_STEP = 0.6
 """The share of the schedule that runs before labels are inferred around the regions."""
+_OBJECTS_TO_OVERRULE_TEACHER = 500
+_CACHING = 0.7
+"""The most of the training time that computing a frozen trunk's features may take."""
 
 log = logging.getLogger("countgeo")
 
@@ -37,7 +44,8 @@ log = logging.getLogger("countgeo")
 class Learning:
     data: Dataset
     recipe: Recipe
-    earlier: Model | None
+    start: Model | Weights | None
+    """An earlier model, or pretrained weights for the trunk."""
     validator: Validator
     checkpoint: Checkpoint
     deadline: float
@@ -47,38 +55,54 @@ class Learning:
     seed: int
     second_step: bool
 
+    @property
+    def earlier(self) -> Model | None:
+        return self.start if isinstance(self.start, Model) else None
+
     def run(self) -> tuple[Model, Trainer]:
-        weights = None if self.earlier else pretrained_weights(self.recipe)
-        with torch.random.fork_rng(devices=[]), closing(self._pool(self.data.training)) as pool:
+        data = self.data
+        with torch.random.fork_rng(devices=[]), ExitStack() as pools:
+
+            def open_pool(areas: list[LabelledArea]) -> ChunkPool:
+                pools.close()
+                return pools.enter_context(closing(self._pool(areas)))
+
             torch.manual_seed(self.seed)
-            model = self._start(pool, weights)
+            # Only imagery with real labels is described as familiar, in the model's card.
+            model = self._model(pool := open_pool(data.training))
+            if data.inferred:
+                pool = open_pool(data.balanced())
             network = model.network.to(self.validator.device).to(memory_format=torch.channels_last)
-            trainer = Trainer(
-                network, resolve_auto(self.recipe.training, self.data.training, network.block_px)
-            )
+            training = resolve_auto(self.recipe.training, data.training, network.heads_block_px)
+            trainer = Trainer(network, training)
             self.checkpoint.resume(trainer)
             self._announce(trainer, pool)
-            reserved_s = 0 if self.steps else 1.2 * self.validator.estimate_seconds(model)
+            both = replace(self.validator, samples=data.validation + data.inferred_validation)
+            reserved_s = 0 if self.steps else 1.2 * both.estimate_seconds(model)
             end = self.deadline - reserved_s - trainer.history.seconds
             if not self.steps and end - time.monotonic() < reserved_s:
                 log.warning("Reading and validation take most of --max-time. Pass a longer one.")
 
-            rings = surroundings(self.data) if self.second_step and network.pet else []
+            rings = surroundings(data) if self.second_step and network.pet else []
             if any(ring.region.area >= 1 for ring in rings):
                 self._fit(trainer, pool, _FIRST_STEP, end)
                 calibration, device = self.validator.calibrate(model)[0], self.validator.device
-                counter = Counter(model, self.data.scale, device, calibration=calibration)
-                widened = with_inferred_labels(self.data, rings, counter)
-                pool.loaded.clear()
-                with closing(self._pool(widened)) as wider_pool:
-                    self._fit(trainer, wider_pool, 1, end)
-            else:
-                if self.second_step:
-                    log.warning(
-                        "--second-step does nothing unless only parts of an image are dotted."
-                    )
-                self._fit(trainer, pool, 1, end)
+                counter = Counter(model, data.scale, device, calibration=calibration)
+                pool = open_pool(with_inferred_labels(data, rings, counter))
+            elif self.second_step:
+                log.warning("--second-step does nothing unless only parts of an image are dotted.")
+            self._fit(trainer, pool, 1, end)
         return model, trainer
+
+    def calibrate(self, model: Model) -> tuple[Calibration, Accuracy]:
+        """Calibrate on the teacher's points first, if any, since a few labels are a noisy guide."""
+        validator = self.validator
+        if inferred := self.data.inferred_validation:
+            prior, _ = replace(validator, samples=inferred, quiet=True).calibrate(model)
+            evidence = min(sum(area.count for area in inferred), _OBJECTS_TO_OVERRULE_TEACHER)
+            enough = max(round(evidence), validator.enough_objects)
+            validator = replace(validator, prior=prior, enough_objects=enough)
+        return validator.calibrate(model)
 
     def _pool(self, labelled: list[LabelledArea]) -> ChunkPool:
         places = [place for item in labelled for place in plan_chunks(item, self.data.scale)]
@@ -86,7 +110,7 @@ class Learning:
             places, self.seed, None if self.steps else (self.deadline - time.monotonic()) / 10
         )
 
-    def _start(self, pool: ChunkPool, weights: Weights | None) -> Model:
+    def _model(self, pool: ChunkPool) -> Model:
         data = self.data
         scaled = data.training[0].scene.bands.value_range is not None
         imagery = describe_imagery(pool, data.scale, scaled, data.takes_grey)
@@ -95,9 +119,9 @@ class Learning:
         scenes = {item.scene for item in data.training + data.validation}
         check_training_scenes(scenes, imagery, data.scale)
         architecture = self._architecture()
-        if self.earlier:
-            return continued_model(self.earlier, architecture, imagery)
-        network = Network(architecture, imagery.mean, imagery.spread, weights)
+        if isinstance(self.start, Model):
+            return continued_model(self.start, architecture, imagery)
+        network = Network(architecture, imagery.mean, imagery.spread, self.start)
         return Model(Card(architecture, imagery), network)
 
     def _architecture(self) -> Architecture:
@@ -111,7 +135,11 @@ class Learning:
 
     def _fit(self, trainer: Trainer, pool: ChunkPool, until: float, end: float) -> None:
         history = trainer.history
-        sampler = Sampler(pool, trainer.training, trainer.network, self.seed + history.steps)
+        settings = trainer.training, trainer.network, self.seed + history.steps
+        sampler: BatchSource = Sampler(pool, *settings)
+        if isinstance(trainer.network.trunk, Dinov2Trunk):
+            seconds = math.inf if self.steps else _CACHING * max(end - time.monotonic(), 1)
+            sampler = TokenCache([pool], *settings, seconds)
         steps = trainer.run(sampler, end - time.monotonic(), self.steps)
         with progress("Training") as report, closing(steps):
             for _ in steps:

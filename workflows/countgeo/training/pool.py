@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -63,15 +64,26 @@ class ChunkPool:
 
     def close(self) -> None:
         self._reader.shutdown(cancel_futures=True)
+        self.loaded = []
+
+    @property
+    def labelled_px(self) -> int:
+        """Roughly, the labelled area of the chunks that are in memory."""
+        return sum(len(loaded.positions) for loaded in self.loaded) * _SPOT_PX**2
 
     @property
     def emptiness(self) -> float:
         """Roughly, the share of patches that would hold no object if placed at random."""
         occupied_px = sum(loaded.squares_with_dots for loaded in self.loaded) * _SQUARE_PX**2
-        return max(
-            1 - occupied_px / (sum(len(loaded.positions) for loaded in self.loaded) * _SPOT_PX**2),
-            0,
-        )
+        return max(1 - occupied_px / self.labelled_px, 0)
+
+    def split(self, parts: int) -> list["ChunkPool"]:
+        """Unchanging pools that each hold a run of the chunks now in memory."""
+        pools = []
+        for run in np.array_split(np.arange(len(self.loaded)), min(parts, len(self.loaded))):
+            pools.append(pool := copy(self))
+            pool.loaded, pool._next = [self.loaded[index] for index in run], None
+        return pools
 
     def refresh(self) -> bool:
         """Take in the next chunk if one is due, and say if so. Call this at every step."""

@@ -21,7 +21,9 @@ Pixels = Annotated[int, Meta(ge=8, le=2048)]
 
 class Training(Augmentation, frozen=True):
     pretrained: str = ""
-    """ImageNet weights for a torchvision trunk: a name on the Hugging Face Hub, or a file."""
+    """The trunk's starting weights: a name on the Hugging Face Hub, or a file."""
+    teacher: str = ""
+    """The recipe of a model that labels the unlabelled imagery for this one, if any."""
     object_px: Annotated[float, Meta(ge=0)] = 14
     """The working resolution makes objects about this large. With 0, images stay as they are."""
     patch_px: Pixels = 128
@@ -31,6 +33,8 @@ class Training(Augmentation, frozen=True):
 
     apart_px: Annotated[float, Meta(ge=0, le=64)] | Literal["auto"] = "auto"
     """Two points of sparse queries that are closer than this are taken as one object."""
+    merge_duplicates: bool = False
+    """Whether their scores are added up. Otherwise the weaker is dropped."""
     gsp_windows_px: Annotated[tuple[Pixels, ...], Meta(min_length=1)] = (16, 32, 64)
     optimiser: Literal["muon", "adamw"] = "muon"
     learning_rate: Share = 3e-3

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -18,6 +19,10 @@ _OVERHANG_PX = 16
 """How far a patch may extend past an image's edge, so that the network sees edges too."""
 _COUNTED_BATCH = 4
 _MAX_BATCH_PX = 2**20
+
+
+class BatchSource(Protocol):
+    def draw(self, parts: int) -> list[Callable[[], Batch]]: ...
 
 
 class Sampler:

@@ -6,9 +6,11 @@ import msgspec
 import numpy as np
 import torch
 
-from countgeo.errors import InputError
+from countgeo.errors import InputError, ModelError
+from countgeo.training.adapt import is_much_reduced
+from countgeo.training.dataset import Dataset
 from countgeo.training.pool import ChunkPool
-from countgeo.training.recipe import Recipe
+from countgeo.training.recipe import Recipe, RecipeVariants, load_recipe
 from countgeo_models.card import Card, Imagery
 from countgeo_models.model_file import Model
 from countgeo_models.network.architecture import Architecture
@@ -51,6 +53,8 @@ def describe_imagery(pool: ChunkPool, scale: Scale, scaled: bool, takes_grey: bo
 
 def pretrained_weights(recipe: Recipe) -> Weights | None:
     source = recipe.training.pretrained
+    if not source and recipe.trunk.name == "dinov2":
+        log.warning('The dinov2 trunk stays random without `pretrained`. Set base = "teacher".')
     if not source or recipe.trunk.name == "compact":
         return None
     log.info("Starting from the pretrained weights %s.", source)
@@ -82,3 +86,26 @@ def continued_model(earlier: Model, architecture: Architecture, imagery: Imagery
                     weights[name][:, 1] += gain * saved[name][:, band]
     network.load_state_dict(weights)
     return Model(Card(architecture, imagery), network)
+
+
+def starting_point(
+    variants: RecipeVariants, data: Dataset, earlier: Model | None, is_default: bool
+) -> tuple[Recipe, Model | Weights | None]:
+    """The variant of the recipe that suits the data, and the weights to start from."""
+    recipe = variants.usual
+    if is_much_reduced(data.training, data.scale):
+        recipe = variants.reduced_for_counts if data.counts_only else variants.reduced
+    if earlier:
+        return recipe, earlier
+    try:
+        return recipe, pretrained_weights(recipe)
+    except ModelError as error:
+        if not is_default:
+            raise
+        log.warning(
+            "Training with --recipe compact, which needs no download. It is usually less accurate "
+            "on objects this large, and has no teacher for few labels. %s",
+            error,
+        )
+        overrides = {"turns": recipe.training.turns, "patch_px": recipe.training.patch_px}
+        return load_recipe("compact", **overrides).reduced, None

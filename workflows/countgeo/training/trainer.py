@@ -14,7 +14,7 @@ import torch
 
 from countgeo.training.gradients import ThreadedGradients
 from countgeo.training.recipe import Training
-from countgeo.training.sampler import Sampler
+from countgeo.training.sampler import BatchSource
 from countgeo_models.network.network import Network
 from countgeo_models.training.objective import build_optimisers
 from countgeo_pipeline.output.files import replacing
@@ -51,7 +51,7 @@ class Trainer:
         self._groups = [group for o in self._optimisers for group in o.param_groups]
         self._peak_rates = [group["lr"] for group in self._groups]
 
-    def run(self, sampler: Sampler, seconds: float, steps: int | None) -> Generator[None]:
+    def run(self, sampler: BatchSource, seconds: float, steps: int | None) -> Generator[None]:
         """Step through the rest of the schedule: in `seconds`, or until there have been `steps`."""
         with closing(ThreadedGradients(self.network.train(), self.training, sampler)) as gradients:
             yield from self._steps(gradients, seconds, steps)

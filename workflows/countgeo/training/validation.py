@@ -21,7 +21,7 @@ from countgeo_pipeline.output.measures import Blend
 from countgeo_pipeline.statistics.intervals import LEAST_SAMPLES
 
 _LOWEST_THRESHOLD = 0.05
-_LOW_THRESHOLDS = (0.1, 0.2, 0.3)
+LOW_THRESHOLDS = (0.1, 0.2, 0.3)
 _MAX_CORRECTION = 2
 """The most that calibration scales the count map, up or down. A larger error gets a warning."""
 _ENOUGH_SAMPLES = 6
@@ -38,11 +38,15 @@ class Validator:
     scale: Scale
     radius: Length
     device: torch.device
-    apart_px: float
+    duplicates: Calibration
+    """Its `apart_px` and `merge_duplicates` are used as they are."""
     prior: Calibration
-    """The fallback calibration. A small validation set moves the result only a little from it."""
+    """The calibration to start from."""
     threshold: float | None = None
     """From --threshold. It is used as it is."""
+    quiet: bool = False
+    enough_objects: int = _ENOUGH_OBJECTS
+    """With fewer validation objects, the calibration moves only part of the way from `prior`."""
 
     def estimate_seconds(self, model: Model) -> float:
         """Time a part of the validation, so that training can leave room for the whole."""
@@ -60,7 +64,8 @@ class Validator:
         heads = bool(model.network.gsp), bool(model.network.pet)
         fit = partial(self._fit, *heads, self._floor(predictions))
         calibration = fit(predictions)
-        _warn(predictions, heads[0])
+        if not self.quiet:
+            _warn(predictions, heads[0])
         if len(predictions) >= LEAST_SAMPLES:
             seen = [sample for sample in samples if sample.whole.is_covered]
             margin, gsp_margin = fit_margins(seen, fit, *heads)
@@ -72,12 +77,15 @@ class Validator:
         return calibration, score(predictions, blend_for(card), self.radius)
 
     def _floor(self, predictions: list[SamplePrediction]) -> float:
-        """A lower limit for the threshold: the one of `_LOW_THRESHOLDS` with the best F, or 0.
+        """A lower limit for the threshold: the one of `LOW_THRESHOLDS` with the best F, or 0.
 
         Without it, the threshold would fall until false points made up for the missed objects.
         """
         even = _threshold(
-            predictions, sum(r.truth.count for r in predictions), self.prior.threshold
+            predictions,
+            sum(r.truth.count for r in predictions),
+            self.prior.threshold,
+            self.enough_objects,
         )
 
         def f_at(threshold: float) -> float:
@@ -85,7 +93,7 @@ class Validator:
             points = score(kept, Blend(False, True, 0), self.radius).points
             return points.f if points else 0
 
-        higher = [threshold for threshold in _LOW_THRESHOLDS if threshold > even]
+        higher = [threshold for threshold in LOW_THRESHOLDS if threshold > even]
         best = max(even, *higher, key=f_at) if higher else even
         return 0 if best == even else best
 
@@ -93,22 +101,30 @@ class Validator:
         self, gsp: bool, pet: bool, floor: float, predictions: list[SamplePrediction]
     ) -> Calibration:
         true = sum(prediction.truth.count for prediction in predictions)
-        gsp_scale = _gsp_scale(predictions, true, self.prior.gsp_scale) if gsp else 1.0
+        gsp_scale = (
+            _gsp_scale(predictions, true, self.prior.gsp_scale, self.enough_objects) if gsp else 1.0
+        )
         threshold = self.threshold or max(
-            _threshold(predictions, true, self.prior.threshold), floor
+            _threshold(predictions, true, self.prior.threshold, self.enough_objects), floor
         )
         predictions = [prediction.calibrated(gsp_scale, threshold) for prediction in predictions]
         blend = Blend(
             gsp, pet, _gsp_weight(predictions) if len(predictions) >= _ENOUGH_SAMPLES else 1.0
         )
-        return Calibration(threshold, gsp_scale, blend.weight, self._radius_px(), self.apart_px)
+        return msgspec.structs.replace(
+            self.duplicates,
+            threshold=threshold,
+            gsp_scale=gsp_scale,
+            gsp_weight=blend.weight,
+            radius_px=self.radius_px(),
+        )
 
     def _uncalibrated(self, model: Model) -> Counter:
         lowest = min(self.threshold or 1, _LOWEST_THRESHOLD)
-        calibration = Calibration(lowest, apart_px=self.apart_px)
+        calibration = msgspec.structs.replace(self.duplicates, threshold=lowest)
         return Counter(model, self.scale, self.device, calibration=calibration)
 
-    def _radius_px(self) -> float:
+    def radius_px(self) -> float:
         """The radius in working pixels."""
         scene = self.samples[0].scene
         pixel_m = scene.resolution_m if self.radius.in_metres else None
@@ -134,10 +150,12 @@ def _warn(predictions: list[SamplePrediction], gsp: bool) -> None:
         )
 
 
-def _gsp_scale(predictions: list[SamplePrediction], true: float, prior: float) -> float:
+def _gsp_scale(
+    predictions: list[SamplePrediction], true: float, prior: float, enough: int = _ENOUGH_OBJECTS
+) -> float:
     """The factor that makes the total right, as far as the samples agree that it is wrong."""
     total = max(sum(prediction.gsp_count for prediction in predictions), 1e-6)
-    change = _target_total(true, prior * total) - prior * total
+    change = _target_total(true, prior * total, enough) - prior * total
     if 1 < len(predictions) < _ENOUGH_SAMPLES:
         # With so few samples, shrink the correction by as much as chance could explain.
         errors = [r.truth.count - r.gsp_count * true / total for r in predictions]
@@ -146,7 +164,9 @@ def _gsp_scale(predictions: list[SamplePrediction], true: float, prior: float) -
     return float(np.clip(prior + change / total, 1 / _MAX_CORRECTION, _MAX_CORRECTION))
 
 
-def _threshold(predictions: list[SamplePrediction], true: float, prior: float) -> float:
+def _threshold(
+    predictions: list[SamplePrediction], true: float, prior: float, enough: int = _ENOUGH_OBJECTS
+) -> float:
     """The score at which there are as many points as objects, and so precision equals recall.
 
     F is nearly flat around there, and its own peak wanders with the noise of a small sample.
@@ -154,7 +174,9 @@ def _threshold(predictions: list[SamplePrediction], true: float, prior: float) -
     scores = np.sort(
         np.concatenate([[1, _LOWEST_THRESHOLD], *(r.points.scores for r in predictions)])
     )[::-1]
-    kept = min(round(_target_total(true, int((scores[1:] >= prior).sum()))), len(scores) - 2)
+    kept = min(
+        round(_target_total(true, int((scores[1:] >= prior).sum()), enough)), len(scores) - 2
+    )
     highest, lowest = scores[kept : kept + 2]
     margin = (highest - lowest) / 10
     return float(np.clip(prior, lowest + margin, highest - margin))
@@ -176,6 +198,6 @@ def _gsp_weight(predictions: list[SamplePrediction]) -> float:
     return max(sure_gains, key=sure_gains.__getitem__)
 
 
-def _target_total(true: float, uncorrected: float) -> float:
+def _target_total(true: float, uncorrected: float, enough: int = _ENOUGH_OBJECTS) -> float:
     """The total to calibrate to: `true`, or with few objects, a value nearer `uncorrected`."""
-    return uncorrected + (true - uncorrected) * min(true / _ENOUGH_OBJECTS, 1)
+    return uncorrected + (true - uncorrected) * min(true / enough, 1)

@@ -1,0 +1,125 @@
+"""The teacher, with one random block in place of DINOv2, which is enough to find discs."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import shapely
+import torch
+
+import countgeo
+from countgeo.inputs.model_store import open_model
+from countgeo.training import teacher, teacher_fit, token_cache
+from countgeo.training.learning import Learning
+from countgeo.training.unlabelled import draw_squares
+from countgeo_pipeline.imagery.grid import Scale
+from countgeo_pipeline.imagery.scene import open_scene
+from countgeo_pipeline.labels.area import LabelledArea
+from countgeo_pipeline.statistics.metrics import matched_distances
+from tests.support import discs, elsewhere, scatter, write_dots, write_fields, write_raster
+
+DOTTED = shapely.box(0, 0, 256, 256)
+
+
+@pytest.fixture
+def trial(tmp_path, monkeypatch):
+    """A scene whose left half is dotted, and another scene with no dots. Returns their discs."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(logging.getLogger("countgeo"), "propagate", True)
+    truth = {"a.tif": scatter(256, 512), "b.tif": scatter(200, 250, seed=1)}
+    write_raster("a.tif", discs(256, 512, truth["a.tif"]))
+    write_raster("b.tif", discs(200, 250, truth["b.tif"]), elsewhere(1))
+    write_dots("dots.gpkg", truth["a.tif"][truth["a.tif"][:, 0] < 256])
+    write_fields("dotted.gpkg", [DOTTED])
+    (tmp_path / "small.toml").write_text(
+        'base = "teacher"\ntrunk.depth = 1\ntraining.pretrained = ""\ntraining.batch = 4'
+    )
+    (tmp_path / "taught.toml").write_text('training.teacher = "small.toml"\ntraining.batch = 1')
+    return truth
+
+
+def train(**options):
+    return countgeo.train("a.tif", "dots.gpkg", regions="dotted.gpkg", device="cpu", **options)
+
+
+def test_the_fast_network_learns_from_the_teachers_points_on_unlabelled_imagery(trial, monkeypatch):
+    monkeypatch.setattr(teacher_fit, "STEPS", 100)
+    pooled, pool = [], Learning._pool
+    monkeypatch.setattr(
+        Learning, "_pool", lambda self, areas: pooled.append(areas) or pool(self, areas)
+    )
+    model = open_model(train(recipe="taught.toml", adapt_to="b.tif", steps=12).out).model
+    labelled, inferred = pooled[-1][:-2], pooled[-1][-2:]
+
+    assert model.card.architecture.trunk.name == "compact"
+    assert model.card.training["inferred_objects"] == sum(area.count for area in inferred)
+    assert [DOTTED.contains(area.region) for area in labelled] == [True, True]  # Half the area.
+    assert [area.scene.name for area in inferred] == ["b.tif", "a.tif"]
+    assert not (inferred[1].region & DOTTED).area  # Neither trained nor validated areas.
+    for area in inferred:
+        true = trial[area.scene.name]
+        true = true[shapely.contains_xy(area.region, true)]
+        assert 2 * len(matched_distances(area.dots, true, 3)) / (area.count + len(true)) > 0.9
+
+
+def test_a_teacher_can_be_saved_and_its_frozen_part_runs_once_a_window(trial, monkeypatch):
+    added, add = [], token_cache.TokenCache._add
+    monkeypatch.setattr(token_cache, "MAX_BYTES", 13 * 2**20)  # Eight windows.
+    monkeypatch.setattr(token_cache.TokenCache, "_add", lambda *given: added.append(add(*given)))
+    first, second = (open_model(train(recipe="small.toml", steps=5, out=n).out).model for n in "xy")
+
+    assert len(added) == 2 * 2  # Four windows at a time.
+    assert first.card.imagery.pixel_size == 0.25
+    assert first.network.trunk.token_mean.any()
+    torch.testing.assert_close(first.network.state_dict(), second.network.state_dict())
+    assert countgeo.infer("b.tif", model="x").rows == 1
+
+
+def test_with_no_connection_training_carries_on_and_says_what_that_costs(trial, caplog):
+    assert open_model(train(steps=1).out).model.card.training["inferred_objects"] == 0
+    assert "without a teacher" in caplog.text
+    assert "less accurate" in caplog.text
+
+
+@pytest.mark.parametrize("options", [{"recipe": "compact"}, {"unlabelled": "empty"}])
+def test_nothing_is_downloaded_for_compact_or_where_all_is_labelled(trial, monkeypatch, options):
+    monkeypatch.setattr(teacher, "pretrained_weights", lambda _: pytest.fail("It was downloaded."))
+    regions = None if "unlabelled" in options else "dotted.gpkg"
+    assert countgeo.train("a.tif", "dots.gpkg", regions=regions, steps=1, **options).steps == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"adapt_to": "b.tif", "recipe": "compact"}, "--adapt-to needs a teacher"),
+        ({"adapt_to": "missing.tif"}, "missing.tif does not exist"),
+        ({"adapt_to": "grey.tif"}, "grey.tif has 2"),
+    ],
+)
+def test_imagery_that_cannot_be_adapted_to_is_refused(trial, options, message):
+    write_raster("grey.tif", np.full((2, 64, 64), 99, np.uint8), elsewhere(2))
+    with pytest.raises(countgeo.InputError, match=message):
+        train(steps=1, **options)
+
+
+def test_a_teacher_that_has_had_no_time_to_learn_is_not_used(trial, caplog):
+    out = train(recipe="taught.toml", max_time="1s").out
+    assert open_model(out).model.card.training["inferred_objects"] == 0
+    assert "Pass a longer --max-time" in caplog.text
+
+
+def test_no_data_around_the_labels_is_not_unlabelled_imagery(trial, monkeypatch):
+    pixels = discs(256, 512, trial["a.tif"])
+    pixels[:, :, 256:] = 0
+    write_raster("a.tif", pixels, nodata=0)
+    monkeypatch.setattr(teacher, "pretrained_weights", lambda _: pytest.fail("It was downloaded."))
+    assert countgeo.train(iter(["a.tif"]), "dots.gpkg", regions="dotted.gpkg", steps=1).steps == 1
+
+
+def test_squares_are_drawn_from_a_vast_area_without_listing_them(trial):
+    scene = replace(open_scene("a.tif"), width=10**6, height=10**6)
+    groups = [[LabelledArea(scene, scene.frame)] * 1000, [LabelledArea(scene, DOTTED)]]
+    first, second, *rest = draw_squares(groups, Scale(0.25, in_metres=True), seed=0)
+    assert (first.region.area, second.region.bounds) == (256**2, DOTTED.bounds)
+    assert len({square.region.bounds for square in rest}) > 4000
