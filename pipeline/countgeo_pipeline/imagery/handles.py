@@ -38,6 +38,8 @@ class _Handle:
     """Whether GDAL's messages about this raster could quote a URL."""
     lock: threading.Lock = field(default_factory=threading.Lock)
     dataset: rasterio.DatasetReader | None = None
+    lasting_failure: str | None = None
+    """Why a VRT failed. GDAL reports a source that it cannot open once, and then gives zeros."""
 
 
 @contextmanager
@@ -54,15 +56,18 @@ def open_raster(source: str, name: str, version: str | None) -> Iterator[rasteri
     env = rasterio.Env(session=DummySession(), GDAL_CACHEMAX=CACHE_BYTES, **options)
     with handle.lock, env, muted(handle.has_urls):
         try:
+            if handle.lasting_failure:
+                raise SceneError(name, handle.lasting_failure)
             if handle.dataset is None:
                 handle.dataset = rasterio.DatasetReader(gdal_path(source), sharing=False)
                 weakref.finalize(handle, _close, handle.dataset, handle.has_urls)
             yield handle.dataset
         except (RasterioError, CPLE_BaseError) as error:
+            failure = SceneError(name, _explain(error, handle.has_urls))
             if handle.dataset is not None:
+                handle.lasting_failure = failure.cause if handle.dataset.driver == "VRT" else None
                 handle.dataset.close()
             handle.dataset = None
-            failure = SceneError(name, _explain(error, handle.has_urls))
             try:
                 raise failure from None
             finally:

@@ -270,3 +270,16 @@ def test_a_failure_leaves_no_raster_for_the_garbage_collector_to_close(tmp_path,
     with pytest.raises(SceneError), handles.open_raster(path, "a.tif", None) as dataset:
         raise rasterio.RasterioIOError
     assert closed == [dataset]
+
+
+def test_a_vrt_with_a_missing_source_never_reads_as_black(tmp_path):
+    for name in "ab":
+        source = write_raster(tmp_path / f"{name}.tif", noise(64, 64))
+        rasterio.shutil.copy(source, tmp_path / f"{name}.vrt", driver="VRT")
+    whole, broken = (open_scene(str(tmp_path / f"{name}.vrt")) for name in "ab")
+    source.unlink()
+    read_window(whole, Box(0, 0, 64, 64))  # While a VRT is open, GDAL remembers failed sources.
+    for _ in range(3):
+        with pytest.raises(SceneError, match="cannot be read"):
+            read_window(broken, Box(0, 0, 64, 64))
+    handles.close_all()
