@@ -77,16 +77,15 @@ def test_a_teacher_can_be_saved_and_its_frozen_part_runs_once_a_window(trial, mo
 
 
 def test_with_no_connection_training_carries_on_and_says_what_that_costs(trial, caplog):
-    assert open_model(train(steps=1).out).model.card.training["inferred_objects"] == 0
+    out = train(adapt_to="b.tif", steps=1).out
+    assert open_model(out).model.card.training["inferred_objects"] == 0
     assert "without a teacher" in caplog.text
     assert "less accurate" in caplog.text
 
 
-@pytest.mark.parametrize("options", [{"recipe": "compact"}, {"unlabelled": "empty"}])
-def test_nothing_is_downloaded_for_compact_or_where_all_is_labelled(trial, monkeypatch, options):
+def test_there_is_no_teacher_without_scenes_to_adapt_to(trial, monkeypatch):
     monkeypatch.setattr(teacher, "pretrained_weights", lambda _: pytest.fail("It was downloaded."))
-    regions = None if "unlabelled" in options else "dotted.gpkg"
-    assert countgeo.train("a.tif", "dots.gpkg", regions=regions, steps=1, **options).steps == 1
+    assert train(steps=1).steps == 1
 
 
 @pytest.mark.parametrize(
@@ -104,7 +103,7 @@ def test_imagery_that_cannot_be_adapted_to_is_refused(trial, options, message):
 
 
 def test_a_teacher_that_has_had_no_time_to_learn_is_not_used(trial, caplog):
-    out = train(recipe="taught.toml", max_time="1s").out
+    out = train(recipe="taught.toml", adapt_to="b.tif", max_time="1s").out
     assert open_model(out).model.card.training["inferred_objects"] == 0
     assert "Pass a longer --max-time" in caplog.text
 
@@ -114,7 +113,8 @@ def test_no_data_around_the_labels_is_not_unlabelled_imagery(trial, monkeypatch)
     pixels[:, :, 256:] = 0
     write_raster("a.tif", pixels, nodata=0)
     monkeypatch.setattr(teacher, "pretrained_weights", lambda _: pytest.fail("It was downloaded."))
-    assert countgeo.train(iter(["a.tif"]), "dots.gpkg", regions="dotted.gpkg", steps=1).steps == 1
+    options = {"regions": "dotted.gpkg", "adapt_to": "a.tif", "steps": 1}
+    assert countgeo.train(iter(["a.tif"]), "dots.gpkg", **options).steps == 1
 
 
 def test_squares_are_drawn_from_a_vast_area_without_listing_them(trial):

@@ -122,10 +122,11 @@ def train(
     learning = Learning(
         data, chosen, start, validator, checkpoint, deadline, steps, seed, second_step
     )
-    if chosen.training.teacher and not (earlier or second_step or data.counts_only):
+    had_no_download = not (recipe or earlier or chosen.training.teacher)
+    if adapt_to and chosen.training.teacher and not (earlier or second_step or data.counts_only):
         given = inputs.open_scenes(images)[0]
         learning = replace(learning, data=Teaching(learning, given, targets).dataset())
-    elif adapt_to:
+    elif adapt_to and not had_no_download:
         raise InputError(
             "--adapt-to needs a teacher, which learns from dots, with a recipe such as fast. It "
             "cannot go with --init or --second-step."
@@ -133,7 +134,7 @@ def train(
     model, trainer = learning.run()
     calibration, accuracy = learning.calibrate(model)
 
-    history, had_no_download = trainer.history, not (recipe or earlier or chosen.training.teacher)
+    history = trainer.history
     how = {
         "countgeo_version": countgeo.__version__,
         "recipe": "compact"

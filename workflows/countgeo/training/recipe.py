@@ -23,7 +23,7 @@ class Training(Augmentation, frozen=True):
     pretrained: str = ""
     """The trunk's starting weights: a name on the Hugging Face Hub, or a file."""
     teacher: str = ""
-    """The recipe of a model that labels the unlabelled imagery for this one, if any."""
+    """The recipe of a model that labels the unlabelled imagery for this one, with --adapt-to."""
     object_px: Annotated[float, Meta(ge=0)] = 14
     """The working resolution makes objects about this large. With 0, images stay as they are."""
     patch_px: Pixels = 128

@@ -104,7 +104,7 @@ def starting_point(
             raise
         log.warning(
             "Training with --recipe compact, which needs no download. It is usually less accurate "
-            "on objects this large, and has no teacher for few labels. %s",
+            "on objects this large, and has no teacher for --adapt-to. %s",
             error,
         )
         overrides = {"turns": recipe.training.turns, "patch_px": recipe.training.patch_px}

@@ -24,7 +24,7 @@ from countgeo.training.learning import Learning
 from countgeo.training.recipe import load_recipe
 from countgeo.training.start import pretrained_weights
 from countgeo.training.teacher_fit import fit_teacher
-from countgeo.training.unlabelled import area_px, draw_squares, has_imagery, unlabelled_areas
+from countgeo.training.unlabelled import draw_squares, has_imagery, unlabelled_areas
 from countgeo_models.card import Imagery
 from countgeo_pipeline.errors import SceneError
 from countgeo_pipeline.geometry.box import Box
@@ -39,8 +39,6 @@ _MIN_SECONDS = 100
 _MIN_F = 0.3
 _PROBED_SQUARES = 24
 _CALIBRATION_SQUARES = 12
-_MAX_LABELLED_PX = 400 * 256**2
-"""The teacher's cache holds little more, so with more labels it is used only for --adapt-to."""
 
 log = logging.getLogger("countgeo")
 
@@ -57,9 +55,9 @@ class Teaching:
         data = self.student.data
         scale = enlarged_for_tokens(data.training, data.scale)
         groups = unlabelled_areas(data, self.adapt_to, self.given)
-        if not self._is_worth_it(groups, scale):
-            if self.adapt_to:
-                log.warning("The scenes of --adapt-to have no imagery outside the labelled areas.")
+        probed = islice(draw_squares(groups, scale, self.student.seed), _PROBED_SQUARES)
+        if not any(map(has_imagery, probed)):
+            log.warning("The scenes of --adapt-to have no imagery outside the labelled areas.")
             return data
         try:
             counter, imagery, available_s = self._fit(scale)
@@ -86,14 +84,6 @@ class Teaching:
         held_out = range(5, len(inferred), 6)[:_CALIBRATION_SQUARES]
         training = [area for at, area in enumerate(inferred) if at not in held_out]
         return replace(data, inferred=training, inferred_validation=[inferred[i] for i in held_out])
-
-    def _is_worth_it(self, groups: list[list[LabelledArea]], scale: Scale) -> bool:
-        probed = list(islice(draw_squares(groups, scale, self.student.seed), _PROBED_SQUARES))
-        if not (valid := sum(map(has_imagery, probed))):
-            return False
-        labelled_px = area_px(self.student.data.training, scale)
-        unlabelled_px = sum(area_px(areas, scale) for areas in groups) * valid / len(probed)
-        return bool(groups[0]) or labelled_px <= min(4 * unlabelled_px, _MAX_LABELLED_PX)
 
     def _fit(self, scale: Scale) -> tuple[Counter, Imagery, float]:
         """The trained teacher, its imagery, and the seconds that training had when it began."""
