@@ -67,6 +67,12 @@ class Calibration(Struct, frozen=True):
     """Gives the interval when points are not asked for, so that `count` is `gsp_count`."""
     merge_duplicates: bool = False
     """Whether points within `apart_px` are merged, adding up their scores, and none is dropped."""
+    dense_apart_px: Annotated[float, Meta(ge=0, le=64)] = 0.0
+    """Of two points that are closer than this, one of them from a dense query, the weaker is
+    dropped."""
+    rgb_margin: MarginFactors | None = None
+    rgb_gsp_margin: MarginFactors | None = None
+    """These replace `margin` and `gsp_margin` where a model of more bands counts RGB."""
 
 
 class Card(Struct, frozen=True):

@@ -13,7 +13,9 @@ from countgeo_models.card import Card
 from countgeo_models.errors import ModelError
 from countgeo_models.network.network import Network
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_READABLE_VERSIONS = ("1", "2")
+"""A card of format 1 lacks some settings, and their defaults count as that format did."""
 MAX_BYTES = 2**31
 
 
@@ -41,9 +43,9 @@ class Model:
         version = (metadata or {}).get("countgeo_format")
         if version is None:
             raise ModelError(f"{name} is not a countgeo model. Make one with countgeo train.")
-        if version != str(FORMAT_VERSION):
+        if version not in _READABLE_VERSIONS:
             raise ModelError(
-                f"{name} has format {version}, and this countgeo reads {FORMAT_VERSION}. "
+                f"{name} has format {version}, and this countgeo reads up to {FORMAT_VERSION}. "
                 "Upgrade countgeo."
             )
         try:

@@ -32,7 +32,7 @@ def parts(tmp_path):
 
 
 def test_the_metadata_is_plain_json(parts):
-    assert parts[1]["countgeo_format"] == "1"
+    assert parts[1]["countgeo_format"] == "2"
     assert json.loads(parts[1]["card"])["imagery"]["pixel_size"] == 0.5
 
 
@@ -42,7 +42,7 @@ def test_the_metadata_is_plain_json(parts):
         (lambda weights, meta: b"", "not a model file"),
         (lambda weights, meta: save(weights, meta)[:-100], "cut short"),
         (lambda weights, meta: save(weights), "not a countgeo model"),
-        (lambda weights, meta: save(weights, meta | {"countgeo_format": "2"}), "Upgrade"),
+        (lambda weights, meta: save(weights, meta | {"countgeo_format": "3"}), "Upgrade"),
         (lambda weights, meta: save(weights, meta | {"card": "{}"}), "damaged"),
         (lambda weights, meta: save(dict(list(weights.items())[1:]), meta), "damaged"),
         (

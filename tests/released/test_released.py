@@ -6,6 +6,7 @@ import shutil
 import struct
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 import safetensors.torch
@@ -56,6 +57,22 @@ def test_weights_of_every_trunk_and_recipe_load(name):
     metadata = {"countgeo_format": "1", "card": WEIGHTS[name]["card"]}
     network = Model.from_bytes(safetensors.torch.save(weights, metadata)).network
     assert all((weight == 1).all() for weight in network.parameters())
+
+
+def test_a_model_of_format_1_opens_whole_and_loses_nothing_in_format_2():
+    with safetensors.safe_open("model.safetensors", "pt") as file:
+        metadata = file.metadata()
+    assert metadata["countgeo_format"] == "1"
+    model = Model.from_bytes(Path("model.safetensors").read_bytes())
+    again = Model.from_bytes(model.to_bytes())
+    card = json.loads(msgspec.json.encode(again.card))
+    stored = json.loads(metadata["card"])
+    for part in ("imagery", "calibration", "validation", "training"):
+        assert {name: card[part][name] for name in stored[part]} == stored[part]
+    calibration = again.card.calibration
+    assert (calibration.dense_apart_px, calibration.rgb_margin) == (0, None)
+    weights = safetensors.torch.load_file("model.safetensors")
+    torch.testing.assert_close(dict(again.network.state_dict()), weights, rtol=0, atol=0)
 
 
 def test_the_model_gives_the_same_counts_and_points(old):
