@@ -1,6 +1,6 @@
 """Cheap colour and texture features of imagery, and a test of whether they match training."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +17,13 @@ _WINDOWS = (1, 2, 4, 8)
 """Window sides, in patches. Small areas vary more than large, so each size has its own limit."""
 _LIMIT_QUANTILES = (0.97, 0.97, 0.97, 0.95)
 _MIN_LIMIT = 5.0
+_FAMILIAR_OUTLIERS = 0.1
+"""Images are familiar while at most this share of their largest windows is out of range."""
 MIN_FEATURE_STD = np.array([0.03, 0.03, 0.05, 0.05, 0.015, 0.015])
 """A floor on each feature's standard deviation, for very uniform training images."""
+_DARKEST, _DARKEST_WEIGHT = 1, 0.5
+"""The index of the darkest value, and the share of its squared z-score that is added to a squared
+distance. Haze lifts it, but also moves the other features as bright, plain terrain does."""
 
 
 def patch_appearance(pixels: Pixels, valid: Mask) -> Floats:
@@ -96,19 +101,71 @@ class AppearanceRange(NamedTuple):
         limits = np.interp(np.sqrt(patches), _WINDOWS, self.limits)
         return np.asarray((sums[0] > 1e-6) & (self._distances((sums[1:] / patches).T) > limits))
 
+    def widened_for(self, images: Sequence[tuple[Pixels, Mask]]) -> "AppearanceRange":
+        """Return this range if it accepts nearly all of the images, or else one that has theirs.
+
+        The range of a few images is loose, so including it needlessly would let thick haze pass.
+        """
+        patches = (weighted(patch_appearance(*image)) for image in images)
+        windows = np.hstack([_window_means(p, _WINDOWS[-1]) for p in patches]).T
+        if (self._distances(windows) > self.limits[-1]).sum() <= _FAMILIAR_OUTLIERS * len(windows):
+            return self
+        other = self.of(images)
+        return self.including(other) if other else self
+
+    def including(self, other: "AppearanceRange") -> "AppearanceRange":
+        """Return a range that accepts all that either range accepts, for areas of every size.
+
+        It is the smallest of several blends of the two, each widened just enough to hold both.
+        So where one range holds the other, the result is that range.
+        """
+        blends = (self._blended(other, share) for share in np.linspace(0, 1, 21))
+        return min(blends, key=AppearanceRange._log_volume)
+
+    def _blended(self, other: "AppearanceRange", share: float) -> "AppearanceRange":
+        offset = np.subtract(other.mean, self.mean)
+        first, second = (np.linalg.inv(r._inverse) * r.limits[-1] ** 2 for r in (self, other))
+        spread = (1 - share) * (first + share * np.outer(offset, offset)) + share * second
+        inverse = np.linalg.inv(spread / _MIN_LIMIT**2)
+        mean = self.mean + share * offset
+        blend = AppearanceRange(tuple(mean.tolist()), tuple(inverse.ravel().tolist()), ())
+        # The farthest distance is convex in a limit, so interpolated limits hold both ranges too.
+        limits = np.maximum(blend._farthest(self), blend._farthest(other))
+        return blend._replace(limits=tuple(limits.tolist()))
+
+    def _farthest(self, other: "AppearanceRange") -> Floats:
+        """Return, for each window size, a close upper bound on the distances within `other`."""
+        own, others = (np.linalg.cholesky(r._inverse) for r in (self, other))
+        axes, lengths, _ = np.linalg.svd(np.linalg.solve(others, own).T)
+        offsets = np.subtract(other.mean, self.mean) @ own @ axes
+        # Each Lagrange multiplier above the longest axis squared gives a bound. The least is exact.
+        multipliers = lengths[0] ** 2 * (1 + np.geomspace(1e-9, 1e6, 500)[:, None])
+        shifts = (offsets**2 * multipliers / (multipliers - lengths**2)).sum(axis=1, keepdims=True)
+        return np.asarray(np.sqrt((multipliers * np.square(other.limits) + shifts).min(axis=0)))
+
+    def _log_volume(self) -> float:
+        """Return the log of the range's volume, less a constant, averaged over window sizes."""
+        log_determinant = np.linalg.slogdet(self._inverse)[1]
+        return float(FEATURES * np.log(self.limits).mean() - log_determinant / 2)
+
+    @property
+    def _inverse(self) -> Floats:
+        return np.reshape(self.inverse_covariance, (FEATURES, FEATURES))
+
     @classmethod
     def _fit(cls, windows: Floats, patches: Floats) -> "AppearanceRange":
         mean = windows.mean(axis=0)
         min_std = MIN_FEATURE_STD * np.r_[mean[0], mean[0], np.ones(FEATURES - 2)]
         # Few windows understate the covariance, so some of the patches' covariance is added.
         correction = 2 * np.cov(patches.T) / len(windows)
-        inverse = np.linalg.inv(np.cov(windows.T) + correction + np.diag(min_std**2))
+        covariance = np.cov(windows.T) + correction + np.diag(min_std**2)
+        inverse = np.linalg.inv(covariance)
+        inverse[_DARKEST, _DARKEST] += _DARKEST_WEIGHT / covariance[_DARKEST, _DARKEST]
         return cls(tuple(mean.tolist()), tuple(inverse.ravel().tolist()), ())
 
     def _distances(self, features: Floats) -> Floats:
         offsets = features - self.mean
-        inverse = np.reshape(self.inverse_covariance, (FEATURES, FEATURES))
-        return np.asarray(np.sqrt(((offsets @ inverse) * offsets).sum(axis=1)))
+        return np.asarray(np.sqrt(((offsets @ self._inverse) * offsets).sum(axis=1)))
 
 
 def _window_means(patches: Floats, side: int) -> Floats:
