@@ -51,7 +51,8 @@ def evaluate(
     within = Length.parse(radius, "--radius") if radius else default
     check_radius(within, samples)
 
-    counter, predictions = Counter(stored.model, scale, device, precision), []
+    counter = Counter(stored.model, scale, device, precision, scenes=[s.scene for s in samples])
+    predictions = []
     with progress("Evaluating") as advance:
         for found in predict_samples(counter, samples):
             predictions.append(found)

@@ -184,6 +184,8 @@ def _describe_model(stored: StoredModel) -> list[str]:
         f"Takes {card.imagery.bands} bands at "
         f"{Scale(card.imagery.pixel_size, card.imagery.in_metres)}",
     ]
+    if card.calibration.rgb_margin:
+        lines.append("Takes RGB too, and has intervals for it")
     if count := card.validation.get("count"):
         f = f", F {points['f']:.3f}" if (points := card.validation.get("points")) else ""
         lines.append(

@@ -3,17 +3,19 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 
 from countgeo.errors import InputError
-from countgeo_models.card import Calibration, Card
+from countgeo.inputs.compatibility import is_read_as_rgb
+from countgeo_models.card import Calibration, Card, MarginFactors
 from countgeo_models.inference.predictor import Predictor
 from countgeo_models.model_file import Model
 from countgeo_models.network.network import Network
 from countgeo_pipeline.geometry.points import Points
 from countgeo_pipeline.imagery.grid import Scale
+from countgeo_pipeline.imagery.scene import Scene
 from countgeo_pipeline.imagery.window import MosaicWindow
 from countgeo_pipeline.output.measures import Blend
 from countgeo_pipeline.statistics.intervals import ErrorMargin
@@ -46,12 +48,24 @@ def tiling_for(network: Network, scale: Scale, tile_px: int | None = None) -> Ti
     )
 
 
-def blend_for(card: Card, points: bool = True) -> Blend:
-    """How a model's `count` is made, with its points or without them."""
+def blend_for(card: Card, points: bool = True, scenes: Iterable[Scene] = ()) -> Blend:
+    """How a model's `count` is made, with its points or without them.
+
+    The prepared `scenes` choose only the margin, so no count depends on the other scenes of a run.
+    """
     heads, calibration = card.architecture, card.calibration
     factors = calibration.margin if points else calibration.gsp_margin
-    margin = ErrorMargin(*factors) if factors else None
+    rgb_factors = calibration.rgb_margin if points else calibration.rgb_gsp_margin
+    needed = {rgb_factors if rgb_factors and is_read_as_rgb(s) else factors for s in scenes}
+    margin = _widest(needed or {factors})
     return Blend(bool(heads.gsp), bool(heads.pet and points), calibration.gsp_weight, margin)
+
+
+def _widest(margins: set[MarginFactors | None]) -> ErrorMargin | None:
+    """Take the largest of each factor, since one field may lie on scenes of every kind."""
+    if None in margins:
+        return None
+    return ErrorMargin(*map(max, zip(*margins, strict=True)))
 
 
 class Counter:
@@ -68,13 +82,17 @@ class Counter:
         calibration: Calibration | None = None,
         tile_px: int | None = None,
         concurrency: int = 1,
+        scenes: Iterable[Scene] = (),
     ) -> None:
-        """`concurrency` threads may run the network at once, while any others read their tiles."""
+        """`concurrency` threads may run the network at once, while any others read their tiles.
+
+        `scenes` are those that it will count, which choose the intervals of its `blend`.
+        """
         self._predictor = Predictor(model, device, precision, points, calibration)
         self._running = threading.Semaphore(concurrency)
         self.device, self.precision = self._predictor.device, self._predictor.precision
         self.tiling = tiling_for(model.network, scale, tile_px)
-        self.blend = blend_for(model.card, points)
+        self.blend = blend_for(model.card, points, scenes)
 
     def count(self, tiles: Sequence[Tile]) -> list[TileResult | None]:
         """Read and count a batch. A tile with nothing to count gives None."""

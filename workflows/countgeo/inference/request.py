@@ -61,7 +61,7 @@ class Request:
         tiling = tiling_for(network, scale, tile_size)
         settings = RunSettings(
             countgeo_version=countgeo.__version__,
-            rules=CountRules(blend_for(card, points), appearance),
+            rules=CountRules(blend_for(card, points, scenes), appearance),
             model=stored.name,
             model_sha256=stored.sha256,
             fields_sha256=fields.digest if fields else None,

@@ -53,8 +53,7 @@ def prepare_scene(scene: Scene, imagery: Imagery, scale: Scale) -> Scene:
     if scene.bands.count == imagery.bands or (imagery.takes_rgb and scene.bands.count == 3):
         scene = _without_misfits(scene, imagery)
     if imagery.takes_rgb and scene.bands.count == 3:
-        rgb = scene.bands.indexes
-        scene = _with_bands(scene, indexes=rgb + rgb[1:2] * (imagery.bands - 3))
+        scene = as_rgb(scene, imagery.bands)
     if scene.bands.count > imagery.bands and not sample_values(scene, windows=1).size:
         # A tile with no imagery cannot show that its extra bands are blank, and counts nothing.
         scene = _with_bands(scene, indexes=scene.bands.indexes[: imagery.bands])
@@ -75,6 +74,18 @@ def check_training_scenes(scenes: Collection[Scene], imagery: Imagery, scale: Sc
             f"--bands {_listed(indexes[:3])} to leave it out, or --bands {_listed(indexes)} to "
             "both train and infer to use it.",
         )
+
+
+def as_rgb(scene: Scene, bands: int) -> Scene:
+    """Return the scene as a model of this many bands reads its RGB: with green for the rest."""
+    rgb = scene.bands.indexes[:3]
+    return _with_bands(scene, indexes=rgb + rgb[1:2] * (bands - 3), statistics=None)
+
+
+def is_read_as_rgb(scene: Scene) -> bool:
+    """Return whether green stands in for all of a prepared scene's bands after the third."""
+    indexes = scene.bands.indexes
+    return len(indexes) > 3 and set(indexes[3:]) == {indexes[1]}
 
 
 def grey_as_colour(scene: Scene) -> Scene:
