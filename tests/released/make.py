@@ -114,4 +114,5 @@ if __name__ == "__main__":
     count_plots()
     edit_output()
     record_weights()
+    shutil.copy(Path(countgeo.__file__).with_name("bundled") / "trees.safetensors", ".")
     shutil.copytree(".", RELEASE)

@@ -40,9 +40,18 @@ def find_previous(path: Path, overwrite: bool) -> Output | None:
     )
 
 
-def check_extends(previous: Output, settings: RunSettings, scenes: list[str]) -> None:
+def check_extends(
+    previous: Output, settings: RunSettings, scenes: list[str], model_is_bundled: bool
+) -> None:
     """Refuse a run that counts differently from the previous one, or leaves out a scene of it."""
     was, now = previous.run_rows, settings.to_rows()
+    has_other_weights = was.get("model_sha256") != settings.model_sha256
+    if model_is_bundled and was.get("model") == settings.model and has_other_weights:
+        raise InputError(
+            f"The bundled model {settings.model} has changed since {previous.path} was counted "
+            "with it, and one output cannot mix the counts of two models. Count again with "
+            "--overwrite, or choose another --out."
+        )
     names = [*COUNT_SETTINGS, *(["precision"] if settings.precision != "auto" else [])]
     if changed := [name for name in names if was.get(name, "") != now[name]]:
         raise InputError(

@@ -42,7 +42,7 @@ class InferenceRun:
         """Go on from an earlier output, if this run would lose nothing of it."""
         run = cls(request, journal, precision)
         if previous:
-            check_extends(previous, run.settings, request.survey.names)
+            check_extends(previous, run.settings, request.survey.names, request.stored.is_bundled)
         for name, cause in request.survey.errors.items():
             log.error("%s %s", name, cause)
         if precision == "auto":  # Keep the first choice, whatever hardware resumes the run.

@@ -20,9 +20,13 @@ class StoredModel:
     data: bytes = field(repr=False)
 
     @property
+    def is_bundled(self) -> bool:
+        return self.path in BUNDLED.values()
+
+    @property
     def name(self) -> str:
         """What `--model` takes to mean this model."""
-        return self.path.stem if self.path in BUNDLED.values() else str(self.path)
+        return self.path.stem if self.is_bundled else str(self.path)
 
     @property
     def sha256(self) -> str:
