@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import shapely
 
-from countgeo_pipeline.arrays import Floats
+from countgeo_pipeline.arrays import Floats, Ints
 from countgeo_pipeline.imagery.scene import Scene
 
 
@@ -34,13 +34,14 @@ class LabelledArea:
         """The part of this area, and of its dots, that lies in another region."""
         region = shapely.intersection(self.region, region)
         shapely.prepare(region)
-        dots, negatives = (_inside(xy, region) for xy in (self.dots, self.negatives))
+        dots, negatives = (xy[rows_inside(xy, region)] for xy in (self.dots, self.negatives))
         return replace(self, region=region, dots=dots, negatives=negatives)
 
 
-def _inside(xy: Floats, region: shapely.Geometry) -> Floats:
+def rows_inside(xy: Floats, region: shapely.Geometry) -> Ints:
+    """The indexes of the points that lie in a region."""
     left, top, right, bottom = region.bounds
-    xy = xy[(xy[:, 1] >= top - 1) & (xy[:, 1] <= bottom)]
-    xy = xy[(xy[:, 0] >= left - 1) & (xy[:, 0] <= right)]
-    nudged = xy + np.array([1e-6, 0.618e-6])  # Gives a dot on an edge to one side only.
-    return np.asarray(xy[shapely.contains_xy(region, nudged)])
+    rows = np.flatnonzero((xy[:, 1] >= top - 1) & (xy[:, 1] <= bottom))
+    rows = rows[(xy[rows, 0] >= left - 1) & (xy[rows, 0] <= right)]
+    nudged = xy[rows] + np.array([1e-6, 0.618e-6])  # Gives a dot on an edge to one side only.
+    return np.asarray(rows[shapely.contains_xy(region, nudged)])

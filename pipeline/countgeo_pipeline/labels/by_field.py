@@ -22,6 +22,7 @@ from countgeo_pipeline.labels.area import LabelledArea
 from countgeo_pipeline.labels.formats.count_table import check_counts, totals
 from countgeo_pipeline.labels.options import LabelOptions
 from countgeo_pipeline.labels.pairing import check_unpaired, pair_names
+from countgeo_pipeline.labels.placing import NoLabelsError
 
 log = logging.getLogger("countgeo")
 
@@ -94,7 +95,9 @@ def _image_names(images: Texts | None, scenes: list[Scene], path: Path) -> list[
     names = pair_names(listed := dict.fromkeys(images.tolist()), scenes)
     check_unpaired(listed, names, scenes, path)
     if not any(names):
-        raise InputError(f"{path} has no counts for any of the images, such as {scenes[0].name}.")
+        raise NoLabelsError(
+            f"{path} has no counts for any of the images, such as {scenes[0].name}."
+        )
     return names
 
 
@@ -152,7 +155,7 @@ def _counted_fields(
             used.add(row)
     where = "wholly on one image" if whole else "wholly on the images"
     if not labelled:
-        raise InputError(f"No field in {fields.path} both has a count and lies {where}.")
+        raise NoLabelsError(f"No field in {fields.path} both has a count and lies {where}.")
     has_count = np.flatnonzero(~np.isnan(list(counts.values())).all(axis=0))
     if unused := [fields.ids[row].as_py() for row in has_count.tolist() if row not in used]:
         log.warning(

@@ -1,12 +1,13 @@
 """Telling imagery that is labelled all over from imagery that is dotted only in places."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 import shapely
 
-from countgeo_pipeline.arrays import Floats, Mask
+from countgeo_pipeline.arrays import Floats, Mask, Shapes
 from countgeo_pipeline.errors import InputError
 from countgeo_pipeline.fields.fields import Fields
 from countgeo_pipeline.labels.area import LabelledArea
@@ -66,7 +67,7 @@ def labelled_parts(
             return False
         return not len(area.dots) or Gaps.of(area, gap_radius_px(area.dots)).mask.mean() < 0.1
 
-    parts = [area if is_whole(area) else _around_dots(area) for area in areas]
+    parts = [area if is_whole(area) else around_dots(area) for area in areas]
     parts = [part for part in parts if part.region.area > 0]
     if cut := [part for part in parts if part.region.area < part.scene.frame.area]:
         log.info(
@@ -78,16 +79,25 @@ def labelled_parts(
 
 
 def within_regions(
-    areas: list[LabelledArea], regions: Fields, unlabelled: Unlabelled | None
+    areas: list[LabelledArea],
+    regions: Fields,
+    unlabelled: Unlabelled | None,
+    other_dots: Mapping[str, Floats] | None = None,
 ) -> list[LabelledArea]:
-    """The parts of images that lie in regions. Asks if many regions have no dots."""
+    """The parts of images that lie in regions. Asks if many regions have no dots.
+
+    `other_dots` are those of other label files, by scene name. A region that holds only such dots
+    is not empty, and is left to those files.
+    """
     found, dotted_anywhere = [], set()
     for area in areas:
         scene = area.scene
         rows, on_map = regions.near(scene.footprint(scene.crs), scene.crs)
         shapes = scene.shapes_to_pixels(on_map, scene.crs)
-        dots = shapely.STRtree(shapely.points(area.dots))
-        dotted = np.isin(np.arange(len(rows)), dots.query(shapes, predicate="intersects")[0])
+        dotted = holding_dots(shapes, area.dots)
+        if other_dots:
+            ours = dotted | ~holding_dots(shapes, other_dots[scene.name])
+            rows, shapes, dotted = rows[ours], shapes[ours], dotted[ours]
         dotted_anywhere |= set(rows[dotted].tolist())
         found.append((area, rows, shapes, dotted))
     parts = []
@@ -106,9 +116,13 @@ def within_regions(
         kept = shapes[dotted] if unlabelled == "unknown" else shapes
         if (part := area.within(shapely.union_all(kept))).region.area > 0:
             parts.append(part)
-    if not parts:
-        raise InputError(f"No image that has labels lies in a polygon of {regions.path}.")
     return parts
+
+
+def holding_dots(polygons: Shapes, dots: Floats) -> Mask:
+    """Which of the polygons hold a dot."""
+    tree = shapely.STRtree(shapely.points(dots))
+    return np.isin(np.arange(len(polygons)), tree.query(polygons, predicate="intersects")[0])
 
 
 def dotted_parts(fields: list[LabelledArea], unlabelled: Unlabelled | None) -> list[LabelledArea]:
@@ -123,7 +137,7 @@ def dotted_parts(fields: list[LabelledArea], unlabelled: Unlabelled | None) -> l
                         f"About {share:.0%} of the area of the fields on {area.scene.name} has no "
                         f"labels, but looks as if it holds objects. {_ANSWERS}"
                     )
-                area = _around_dots(area)
+                area = around_dots(area)
         parts.append(area)
     return parts
 
@@ -214,7 +228,8 @@ def _is_large(area: LabelledArea, side_px: int = _LARGE_SIDE_PX) -> bool:
     return bool(area.scene.frame.area >= side_px**2)
 
 
-def _around_dots(area: LabelledArea) -> LabelledArea:
+def around_dots(area: LabelledArea) -> LabelledArea:
+    """An area without the large gaps between its dots."""
     dots = area.dots
     if not len(dots):
         return replace(area, region=shapely.Polygon())

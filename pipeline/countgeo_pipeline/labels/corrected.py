@@ -1,6 +1,5 @@
 """Using the points of an `infer` output as labels, after a user has corrected them."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -18,11 +17,9 @@ from countgeo_pipeline.imagery.scene import Scene
 from countgeo_pipeline.labels.annotations import Annotations
 from countgeo_pipeline.labels.area import LabelledArea
 from countgeo_pipeline.labels.pairing import pair_names
-from countgeo_pipeline.labels.placing import Placer
+from countgeo_pipeline.labels.placing import NoLabelsError, Placer
 from countgeo_pipeline.output.reader import Output, shapes_of
 from countgeo_pipeline.tiling.count_map import CELL_PX, valid_fractions
-
-log = logging.getLogger("countgeo")
 
 
 def load_corrected(
@@ -55,12 +52,10 @@ def load_corrected(
     placer.report()
     if not labelled:
         within = " within --regions" if chosen else ""
-        raise InputError(
+        raise NoLabelsError(
             f"{output.path} counted no area{within} on any of the images, such as "
             f"{scenes[0].name}. Give the scenes that it lists, under the same file names."
         )
-    if unused := len(scenes) - len(labelled):
-        log.warning("Left out %d images on which %s has no labelled area.", unused, output.path)
     return labelled
 
 

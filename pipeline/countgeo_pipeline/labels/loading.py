@@ -3,8 +3,9 @@
 import logging
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -26,16 +27,32 @@ from countgeo_pipeline.labels.formats.reader import (
     VECTOR_SUFFIXES,
     read_label_file,
 )
-from countgeo_pipeline.labels.options import LabelOptions
+from countgeo_pipeline.labels.options import LabelOptions, Unlabelled
 from countgeo_pipeline.labels.pairing import check_unpaired, is_cowc_mask, pair_files, pair_names
-from countgeo_pipeline.labels.placing import Placer
+from countgeo_pipeline.labels.placing import NoLabelsError, Placer
 from countgeo_pipeline.output.reader import Output
 from countgeo_pipeline.tiling.survey import list_failures
+
+MIXED_FAULT = "The labels mix counts with dots. Train on one, then add the other with --init."
+COUNT_COLUMN_FAULT = "--count-column needs --fields alone, or a table as --labels."
 
 log = logging.getLogger("countgeo")
 
 Found = tuple[Path, Annotations | float]
 """A scene's label file, with either its labels in that scene's pixels or its count."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """What one file or folder labels, before any check that it is complete."""
+
+    kind: Literal["dots", "corrected points", "image counts", "field counts"]
+    areas: list[LabelledArea]
+    """Dots and image counts cover whole images. An image with no labels is left out."""
+    by_image: bool = True
+    """False if one map layer was shared out among the images."""
+    other_image: str = ""
+    """A sentence for messages, if the labels name an image that was not given."""
 
 
 def load_labels(
@@ -51,6 +68,49 @@ def load_labels(
     Dots are complete inside `regions` or, without those, inside `fields`. Counts belong to images
     or to `fields`, and with `whole_fields` only to fields that lie on one scene.
     """
+    source = read_source(scenes, path, options, regions, fields, whole_fields)
+    if source.kind == "field counts":
+        return source.areas
+    labelled = {area.scene.name: area for area in source.areas}
+    missing = [scene for scene in scenes if scene.name not in labelled]
+    if source.kind == "corrected points":
+        if options.classes:
+            raise InputError(f"The points of {path} have no classes. Leave --class out.")
+        if missing:
+            log.warning("Left out %d images on which %s has no labelled area.", len(missing), path)
+        return source.areas
+    if options.count_column and source.kind == "dots":
+        raise InputError(COUNT_COLUMN_FAULT)
+    if not (regions := regions or fields):
+        check_missing(missing, scenes, options.unlabelled, source.other_image)
+    if options.unlabelled != "unknown":
+        total = None if source.kind == "dots" else 0.0
+        labelled |= {scene.name: LabelledArea(scene, scene.frame, total=total) for scene in missing}
+    areas = [labelled[scene.name] for scene in scenes if scene.name in labelled]
+    if source.kind == "image counts":
+        if not (areas := [area for area in areas if not np.isnan(area.count)]):
+            raise InputError(f"Every count in {path} for these images is blank.")
+        return areas
+    if not regions:
+        return labelled_parts(areas, options.unlabelled, len(missing), source.by_image)
+    if not (areas := within_regions(areas, regions, options.unlabelled)):
+        raise InputError(f"No image that has labels lies in a polygon of {regions.path}.")
+    return dotted_parts(areas, options.unlabelled) if regions is fields else areas
+
+
+def read_source(
+    scenes: list[Scene],
+    path: Path | None,
+    options: LabelOptions,
+    regions: Fields | None,
+    fields: Fields | None,
+    whole_fields: bool,
+    classes_seen: set[str] | None = None,
+) -> Source:
+    """Read labels and place them on the scenes.
+
+    With `classes_seen`, their classes are added to it, and they need only one of those chosen.
+    """
     if path and not path.exists():
         raise InputError(
             f"{display_name(str(path))} does not exist. Give the path of a local file or folder."
@@ -59,51 +119,59 @@ def load_labels(
     if counted := _field_counts(scenes, path, finder, fields, whole_fields):
         if regions:
             raise InputError("--regions is for dots. With counts, leave the unknown ones blank.")
-        return counted
+        return Source("field counts", counted)
     if regions := regions or fields:
         regions.check_against(scenes)
     if path and options.labels_layer in (None, "points") and Output.find(path):
-        if options.classes:
-            raise InputError(f"The points of {path} have no classes. Leave --class out.")
-        return load_corrected(scenes, Output.open(path), regions)
+        return Source("corrected points", load_corrected(scenes, Output.open(path), regions))
     found = finder.find(scenes, path)
+    if classes_seen is None:
+        check_classes(options.classes, finder.classes_seen)
+    elif any(found):
+        if options.classes and finder.classes_seen.isdisjoint(map(str.lower, options.classes)):
+            check_classes(options.classes, finder.classes_seen, f" in {path}")
+        classes_seen |= finder.classes_seen
+    finder.placer.report()
     if not any(found):
         where = f"{path} has no labels for" if path else "No label file lies beside"
-        raise InputError(
+        raise NoLabelsError(
             f"{where} any of the images, such as {scenes[0].name}.{finder.other_image} Pass "
             "--labels with one file for them all, or a folder with a file named after each."
         )
     if len({isinstance(labels[1], float) for labels in found if labels}) > 1:
-        raise InputError(
-            "The labels mix counts with dots. Train on one, then add the other with --init."
-        )
+        raise InputError(MIXED_FAULT)
     counts_only = any(labels and isinstance(labels[1], float) for labels in found)
     if counts_only and regions:
         raise InputError(
             f"One count for each image cannot be shared among the polygons of {regions.path}. "
             "Leave those out, or give a count for each plot."
         )
-    if options.count_column and not counts_only:
-        raise InputError("--count-column needs --fields alone, or a table as --labels.")
-    missing = [scene for scene, labels in zip(scenes, found, strict=True) if labels is None]
-    if missing and not (options.unlabelled or regions):
+    areas = [_area(scene, *labels) for scene, labels in zip(scenes, found, strict=True) if labels]
+    kind: Literal["image counts", "dots"] = "image counts" if counts_only else "dots"
+    return Source(kind, areas, finder.by_image, finder.other_image)
+
+
+def check_missing(
+    missing: list[Scene], scenes: list[Scene], unlabelled: Unlabelled | None, other_image: str
+) -> None:
+    """Ask what the images with no labels mean, unless `unlabelled` says."""
+    if missing and not unlabelled:
         raise InputError(
             f"{len(missing)} of the {len(scenes)} images have no labels, such as "
-            f"{missing[0].name}.{finder.other_image} Pass --unlabelled empty if they hold no "
+            f"{missing[0].name}.{other_image} Pass --unlabelled empty if they hold no "
             "objects, or --unlabelled unknown to skip them."
         )
-    if options.unlabelled != "unknown":
-        nothing = 0.0 if counts_only else Annotations(np.empty((0, 2)), "pixels")
-        found = [labels or (Path(), nothing) for labels in found]
-    areas = [_area(scene, *labels) for scene, labels in zip(scenes, found, strict=True) if labels]
-    if counts_only:
-        if not (areas := [area for area in areas if not np.isnan(area.count)]):
-            raise InputError(f"Every count in {path} for these images is blank.")
-        return areas
-    if regions:
-        areas = within_regions(areas, regions, options.unlabelled)
-        return dotted_parts(areas, options.unlabelled) if regions is fields else areas
-    return labelled_parts(areas, options.unlabelled, len(missing), finder.by_image)
+
+
+def check_classes(chosen: Collection[str], seen: set[str], where: str = "") -> None:
+    """Refuse a chosen class that no label has. With none chosen, say that all count alike."""
+    listed = ", ".join(sorted(seen)[:20]) or "none"
+    if unknown := {name.lower() for name in chosen} - seen:
+        raise InputError(
+            f"No label{where} has the class {unknown.pop()!r}. Their classes are: {listed}."
+        )
+    if len(seen) > 1 and not chosen:
+        log.info("Labels of every class count alike: %s. Choose some with --class.", listed)
 
 
 def _field_counts(
@@ -125,9 +193,7 @@ class _Finder:
         self.placer = Placer()
         self.classes_seen: set[str] = set()
         self.other_image = ""
-        """A sentence for messages, if the labels name an image that was not given."""
         self.by_image = True
-        """False if one map layer was shared out among the images."""
         self._last: tuple[Path, Annotations | Counts] | None = None
 
     def read(self, path: Path, scene: Scene) -> Annotations | Counts:
@@ -138,19 +204,8 @@ class _Finder:
 
     def find(self, scenes: list[Scene], path: Path | None) -> list[Found | None]:
         if path and (path.is_file() or path.suffix.lower() == ".gdb"):
-            found = self._from_file(path, scenes)
-        else:
-            found = self._from_files(pair_files(path, scenes), scenes)
-        if unknown := {name.lower() for name in self.options.classes} - self.classes_seen:
-            seen = ", ".join(sorted(self.classes_seen)[:20]) or "none"
-            raise InputError(
-                f"No label has the class {unknown.pop()!r}. Their classes are: {seen}."
-            )
-        if len(self.classes_seen) > 1 and not self.options.classes:
-            seen = ", ".join(sorted(self.classes_seen)[:20])
-            log.info("Labels of every class count alike: %s. Choose some with --class.", seen)
-        self.placer.report()
-        return found
+            return self._from_file(path, scenes)
+        return self._from_files(pair_files(path, scenes), scenes)
 
     def _from_files(self, paths: list[Path | None], scenes: list[Scene]) -> list[Found | None]:
         found, failures = [], []
@@ -163,8 +218,8 @@ class _Finder:
             raise InputError(
                 f"{len(failures)} label files cannot be used.{list_failures(failures)}"
             )
-        if failures:
-            raise failures[0]
+        if failures:  # This file is its image's own, so no other --labels excuses its fault.
+            raise InputError(str(failures[0]))
         return found
 
     def _from_file(self, path: Path, scenes: list[Scene]) -> list[Found | None]:

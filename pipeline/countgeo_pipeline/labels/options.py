@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 from countgeo_pipeline.errors import InputError
@@ -11,15 +10,11 @@ Unlabelled = Literal["empty", "unknown"]
 
 
 @dataclass(kw_only=True)
-class LabelOptions:
-    """Each is the command-line option of its name, and `classes` is --class."""
+class SharedLabelOptions:
+    """The options that hold for every --labels. `classes` is --class."""
 
-    regions: str | Path | None = None
-    regions_layer: str | None = None
     unlabelled: Unlabelled | None = None
     classes: Sequence[str] = ()
-    labels_crs: str | None = None
-    labels_layer: str | None = None
     count_column: str | None = None
     id_column: str | None = None
 
@@ -28,3 +23,11 @@ class LabelOptions:
             raise InputError(f"--unlabelled is empty or unknown, not {self.unlabelled!r}.")
         if isinstance(self.classes, str):
             self.classes = [self.classes]
+
+
+@dataclass(kw_only=True)
+class LabelOptions(SharedLabelOptions):
+    """The options for one file or folder of labels."""
+
+    labels_crs: str | None = None
+    labels_layer: str | None = None

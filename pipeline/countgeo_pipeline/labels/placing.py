@@ -18,6 +18,10 @@ _SLACK_PX = 4
 log = logging.getLogger("countgeo")
 
 
+class NoLabelsError(InputError):
+    """A file or folder labels none of the images, which is no fault if another one does."""
+
+
 @dataclass
 class Placer:
     """Places the labels of any number of files, and then warns about all of them at once."""
@@ -68,7 +72,7 @@ class Placer:
             used[near[inside]] = True
             shares.append(self._distinct(placed[inside], scene, path))
         if len(used) and not used.any():
-            raise InputError(
+            raise NoLabelsError(
                 f"No label in {path} lies on any scene: the first is at "
                 f"({_example(annotations.xy)}). "
                 "Check that the files belong together. Give the CRS of map coordinates with "

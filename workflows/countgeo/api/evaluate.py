@@ -14,7 +14,7 @@ from countgeo.counting.scoring import (
     score_each,
 )
 from countgeo.inputs.model_store import open_model
-from countgeo.inputs.options import Inputs, PathLike
+from countgeo.inputs.options import Inputs, Labels, PathLike
 from countgeo.inputs.units import Length
 from countgeo.progress import progress
 from countgeo.reporting.page import check_report
@@ -26,7 +26,7 @@ from countgeo_pipeline.labels.by_field import cut_by_field
 @closing_rasters()
 def evaluate(
     images: Sources,
-    labels: PathLike | None = None,
+    labels: Labels = None,
     *,
     model: PathLike | None = None,
     radius: str | None = None,

@@ -11,7 +11,7 @@ from countgeo.errors import InputError, ModelError
 from countgeo.inference.request import Request
 from countgeo.inputs.compatibility import prepare_scene, working_scale
 from countgeo.inputs.model_store import StoredModel, model_path, open_model
-from countgeo.inputs.options import Inputs, PathLike
+from countgeo.inputs.options import Inputs, Labels, PathLike
 from countgeo.training.dataset import Dataset
 from countgeo.training.recipe import Recipe
 from countgeo_pipeline.fields.fields import Fields
@@ -64,7 +64,7 @@ class Inspection:
 @closing_rasters()
 def inspect(
     scenes: Sources = (),
-    labels: PathLike | None = None,
+    labels: Labels = None,
     *,
     model: PathLike | None = None,
     overlap: Overlap | None = None,

@@ -13,7 +13,7 @@ from countgeo.counting.counter import Counter
 from countgeo.errors import InputError
 from countgeo.inputs.destinations import check_replaceable
 from countgeo.inputs.model_store import open_model
-from countgeo.inputs.options import Inputs, PathLike
+from countgeo.inputs.options import Inputs, Labels, PathLike, as_paths
 from countgeo.progress import progress
 from countgeo_models.card import Calibration
 from countgeo_models.network.architecture import CELL_PX
@@ -48,7 +48,7 @@ class RefineResult:
 @closing_rasters()
 def refine(
     images: Sources,
-    labels: PathLike | None = None,
+    labels: Labels = None,
     out: PathLike = "refined.gpkg",
     *,
     model: PathLike | None = None,
@@ -64,7 +64,7 @@ def refine(
     out, inputs, stored = Path(out), Inputs(**options), open_model(model)
     inputs.unlabelled = inputs.unlabelled or "unknown"  # Nothing is learned from the rest.
     card = stored.model.card
-    _check_out(out, overwrite, [labels, inputs.regions])
+    _check_out(out, overwrite, [*as_paths(labels), *as_paths(inputs.regions)])
     if not card.architecture.pet:
         raise InputError(
             f"{stored.path} has no PET head, so it finds no points. Train one on dots."
@@ -74,8 +74,10 @@ def refine(
         raise InputError("The labels hold no dots to refine.")
     scenes = [area.scene for area in areas]
     check_format(out, scenes)
-    if not labels or Path(labels).is_dir():
-        _check_out(out, overwrite, pair_files(Path(labels) if labels else None, scenes))
+    if not labels:
+        _check_out(out, overwrite, pair_files(None, scenes))
+    for folder in filter(Path.is_dir, as_paths(labels)):
+        _check_out(out, overwrite, pair_files(folder, scenes))
 
     counter = Counter(stored.model, scale, device, precision, calibration=Calibration(threshold=0))
     refined, done = [], 0

@@ -14,7 +14,7 @@ from countgeo.counting.scoring import Accuracy, check_radius, only_covered, pred
 from countgeo.errors import InputError
 from countgeo.inputs.destinations import check_replaceable
 from countgeo.inputs.model_store import DEFAULT_MODEL, keep_unless_model, open_model
-from countgeo.inputs.options import Inputs, PathLike
+from countgeo.inputs.options import Inputs, Labels, PathLike, as_paths
 from countgeo.inputs.units import Length, parse_seconds
 from countgeo.reporting.page import check_report
 from countgeo.training.adapt import duplicate_rule
@@ -52,7 +52,7 @@ class TrainResult:
 @closing_rasters()
 def train(
     images: Sources,
-    labels: PathLike | None = None,
+    labels: Labels = None,
     out: PathLike = DEFAULT_MODEL,
     *,
     val: Sources | None = None,
@@ -86,9 +86,9 @@ def train(
         raise InputError("--steps must be 1 or more, and --seed from 0 to 4294967295.")
     if threshold is not None and not 0 < threshold < 1:
         raise InputError("--threshold is a score between 0 and 1.")
-    check_replaceable(out, overwrite, [labels])
+    check_replaceable(out, overwrite, as_paths(labels))
     if report:
-        check_report(Path(report), overwrite, [labels, out])
+        check_report(Path(report), overwrite, [*as_paths(labels), out])
     earlier = open_model(init) if init else None
     # A pretrained trunk needs the gentler rates that it was first trained at.
     inherited = earlier.model.card.training if earlier and not recipe else {}

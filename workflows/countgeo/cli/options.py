@@ -13,6 +13,15 @@ def _together(*options: Decorator) -> Decorator:
     return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
+def _repeatable(name: str, metavar: str, text: str) -> Decorator:
+    """An option whose value is a list only if it is repeated."""
+
+    def value(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> Any:
+        return list(values) if values[1:] else next(iter(values), None)
+
+    return click.option(name, multiple=True, callback=value, metavar=metavar, help=text)
+
+
 def _band_numbers(text: str) -> tuple[int, ...]:
     try:
         return tuple(int(number) for number in text.split(","))
@@ -86,17 +95,14 @@ exports = _together(
 )
 
 labels = _together(
-    click.option(
+    _repeatable(
         "--labels",
-        metavar="PATH",
-        help="A file, or a folder of files named after the images.  [default: beside the images]",
+        "PATH",
+        "A file, or a folder of files named after the images. Repeatable: later labels add to "
+        "earlier ones, or correct them.  [default: beside the images]",
     ),
-    click.option(
-        "--labels-layer", metavar="NAME", help="Their layer or sheet, if there are several."
-    ),
-    click.option(
-        "--labels-crs", metavar="CRS", help="Their CRS, where the file's is missing or wrong."
-    ),
+    _repeatable("--labels-layer", "NAME", "Their layer or sheet, if there are several."),
+    _repeatable("--labels-crs", "CRS", "Their CRS, where the file's is missing or wrong."),
     click.option(
         "--class",
         "classes",
@@ -104,12 +110,13 @@ labels = _together(
         metavar="NAME",
         help="Keep only this class. Repeatable.",
     ),
-    click.option(
-        "--regions", metavar="FILE", help="Polygons inside which the labels are complete."
+    _repeatable(
+        "--regions",
+        "FILE",
+        "Polygons inside which the labels are complete. Give one for all --labels, or one for "
+        "each, in order.",
     ),
-    click.option(
-        "--regions-layer", metavar="NAME", help="Their layer, where the file has several."
-    ),
+    _repeatable("--regions-layer", "NAME", "Their layer, where the file has several."),
     click.option(
         "--unlabelled",
         type=click.Choice(["empty", "unknown"], case_sensitive=False),

@@ -13,7 +13,7 @@ from countgeo.counting.counter import Counter
 from countgeo.counting.scoring import count_window
 from countgeo.errors import InputError
 from countgeo.inputs.compatibility import check_resolution, working_scale
-from countgeo.inputs.options import Inputs, PathLike
+from countgeo.inputs.options import Inputs, Labels, PathLike
 from countgeo.training.adapt import check_consistent, choose_scale, enlarged_for_tokens
 from countgeo.training.recipe import Recipe
 from countgeo_models.card import Imagery
@@ -108,7 +108,7 @@ class Dataset:
 def open_labelled_sets(
     inputs: Inputs,
     images: Sources,
-    labels: PathLike | None,
+    labels: Labels,
     val: Sources | None,
     val_labels: PathLike | None,
 ) -> tuple[list[LabelledArea], list[LabelledArea] | None]:
@@ -120,8 +120,10 @@ def open_labelled_sets(
     if val_labels and not (labels and Path(val_labels).suffix.lower() in TABLE_SUFFIXES):
         inputs = replace(inputs, count_column=None)
     scenes, _ = inputs.open_scenes(val)
-    if not _lie_on(inputs.open_regions(), scenes):
-        inputs = replace(inputs, regions=None)
+    if not any(_lie_on(regions, scenes) for regions in inputs.open_regions()):
+        inputs = replace(inputs, regions=None, regions_layer=None)
+    if val_labels:
+        inputs = inputs.for_other_labels()
     if not _lie_on(inputs.open_fields(), scenes) and not inputs.count_column:
         inputs = replace(inputs, fields=None, fields_layer=None, id_column=None, inset=0)
     return training, inputs.open_labelled(val, val_labels or labels)
