@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from countgeo_pipeline.arrays import Floats
 from countgeo_pipeline.geometry.box import Box
 from countgeo_pipeline.imagery.grid import Grid, Scale
 from countgeo_pipeline.imagery.window import read_mosaic
@@ -15,6 +16,8 @@ from countgeo_pipeline.labels.completeness import neighbour_distances
 _SAMPLE_SCENES = 24
 _SAMPLE_DOTS = 480
 _RINGS = 24
+_REACH = 17
+"""How far from a crop's centre a gap is looked for. It is just over one spacing."""
 _BOX_PER_APPARENT = 1.25
 """On wheat, cars and trees, labelled boxes are about this many times the apparent size."""
 
@@ -54,9 +57,11 @@ def _apparent_size(labelled: list[LabelledArea], scale: Scale, spacing_px: float
     result is the diameter at which that contrast falls to a quarter, or 0 if it is lost in noise.
     """
     step = max(1.5 * spacing_px / _RINGS, 1)
-    crops = _crops(labelled, Scale(scale.size * step, scale.in_metres))
+    crops, backgrounds = _crops(labelled, Scale(scale.size * step, scale.in_metres))
     ring = np.hypot(*np.mgrid[-_RINGS : _RINGS + 1, -_RINGS : _RINGS + 1]).round().astype(int)
-    planes = np.ma.concatenate([crops.mean(axis=0), crops.std(axis=0)])
+    planes = np.ma.concatenate(
+        [crops.mean(axis=0) - backgrounds.mean(axis=0), crops.std(axis=0) - backgrounds.std(axis=0)]
+    )
     profiles = np.ma.stack([planes[:, ring == radius].mean(axis=1) for radius in range(_RINGS)])
     contrast = np.linalg.norm((profiles - profiles[_RINGS // 2 :].mean(axis=0)).filled(0), axis=1)
     noise = np.linalg.norm(planes[:, ring >= _RINGS // 2].std(axis=1).filled(0))
@@ -70,18 +75,51 @@ def _apparent_size(labelled: list[LabelledArea], scale: Scale, spacing_px: float
     return size_px
 
 
-def _crops(labelled: list[LabelledArea], scale: Scale) -> np.ma.MaskedArray:
-    """Crops around a sample of the dots, standardised per scene -> (dots, bands, side, side)."""
+def _crops(
+    labelled: list[LabelledArea], scale: Scale
+) -> tuple[np.ma.MaskedArray, np.ma.MaskedArray]:
+    """Crops around a sample of the dots, standardised per scene, and their backgrounds.
+
+    Both are (dots, bands, side, side).
+    """
     chosen = labelled[:: math.ceil(len(labelled) / _SAMPLE_SCENES)]
-    stacks = []
+    stacks, backgrounds = [], []
     for item in chosen:
         grid = Grid.of(item.scene, scale)
         dots = item.dots[np.argsort(item.dots[:, 1])]  # Top down, the order in which PNGs decode.
-        dots = dots[:: math.ceil(len(dots) * len(chosen) / _SAMPLE_DOTS)]
-        centres = np.floor(grid.from_scene(dots, item.scene)).astype(int).tolist()
+        dots = grid.from_scene(dots, item.scene)
+        sample = dots[:: math.ceil(len(dots) * len(chosen) / _SAMPLE_DOTS)]
+        centres = np.floor(sample).astype(int).tolist()
         boxes = [Box(col, row, col + 1, row + 1).grown(_RINGS) for col, row in centres]
         windows = [read_mosaic([item.scene], grid, box) for box in boxes]
         stack = np.ma.masked_invalid([np.where(c.valid, c.pixels, np.nan) for c in windows])
         stack -= stack.mean((0, 2, 3), keepdims=True)
         stacks.append(stack / (stack.std((0, 2, 3), keepdims=True) + 1e-9))
-    return np.ma.MaskedArray(np.ma.concatenate(stacks))
+        backgrounds += _backgrounds(stacks[-1], sample, dots)
+    return np.ma.MaskedArray(np.ma.concatenate(stacks)), np.ma.stack(backgrounds)
+
+
+def _backgrounds(
+    crops: np.ma.MaskedArray, centres: Floats, dots: Floats
+) -> list[np.ma.MaskedArray]:
+    """Each crop as it would look without its objects.
+
+    Objects in a row share a stripe, such as a furrow or a lane, which would pass for part of each.
+    So the row, which runs towards the nearest neighbour, is cut across where it is furthest from
+    any dot, and that section is repeated along it. Where there is no row, it is plain background.
+    """
+    from scipy.spatial import KDTree
+
+    tree, steps = KDTree(dots), np.arange(-_REACH, _REACH + 1)
+    offsets = np.dstack(np.meshgrid(*[np.arange(-_RINGS, _RINGS + 1)] * 2))
+    backgrounds = []
+    for crop, centre in zip(crops, centres, strict=True):
+        dx, dy = dots[tree.query(centre, k=[min(2, len(dots))])[1][0]] - centre
+        angle = math.atan2(dy, dx)
+        along = np.array([math.cos(angle), math.sin(angle)])
+        across = np.array([-along[1], along[0]])
+        gap = steps[tree.query(centre + steps[:, None] * along)[0].argmax()] * along
+        source = (gap + (offsets @ across)[..., None] * across).round().astype(int) + _RINGS
+        cols, rows = source.clip(0, 2 * _RINGS).transpose(2, 0, 1)
+        backgrounds.append(crop[:, rows, cols])
+    return backgrounds
