@@ -14,7 +14,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from countgeo_models.card import Calibration
 from countgeo_models.inference.devices import DTYPES, choose_device, choose_precision
-from countgeo_models.inference.duplicates import MIN_MERGED_SCORE, Array, is_duplicate, merged
+from countgeo_models.inference.duplicates import MIN_MERGED_SCORE, Array, without_duplicates
 from countgeo_models.model_file import Model
 from countgeo_models.network.architecture import CELL_PX
 from countgeo_models.network.network import Network
@@ -119,13 +119,9 @@ class Predictor:
     def _prediction(
         self, cells: Array, split: Array | None, anchors: Array, points: Array, scores: Array
     ) -> Prediction:
-        calibration = self._calibration
-        found = anchors, points, scores, calibration.apart_px, self._network.block_px
-        if calibration.merge_duplicates:
-            points, scores = merged(*found)
-            kept = scores >= calibration.threshold
-        else:
-            kept = ~is_duplicate(*found)
+        rule, block_px = self._calibration, self._network.block_px
+        points, scores = without_duplicates(anchors, points, scores, rule, block_px)
+        kept = (scores >= rule.threshold) & (scores > 0)
         return Prediction(cells, anchors[kept], points[kept], scores[kept], split)
 
     def _query(self, pet: PetHead, features: Features, cells: Tensor) -> tuple[Queries, Tensor]:

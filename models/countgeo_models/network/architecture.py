@@ -65,6 +65,11 @@ class PetSize(Struct, frozen=True, forbid_unknown_fields=True):
     reach_px: Annotated[int, Meta(ge=4, le=512)] = 16
     """The largest offset of a point from its query, along each axis."""
     queries: Literal["quadtree", "sparse", "dense"] = "quadtree"
+    dense_spacing_px: Annotated[float, Meta(ge=1, le=512)] = 9
+    """A region is taught to split where its objects stand closer than this, on average.
+
+    At 9 px, they would take more than three quarters of its sparse queries.
+    """
 
     def __post_init__(self) -> None:
         if self.width % (4 * self.heads):

@@ -33,14 +33,22 @@ class GspHead(nn.Module):
         return linear / CELL_PX**2 if self.signed else F.softplus(linear)
 
 
-def dots_per_cell(points: Sequence[Tensor], rows: int, cols: int) -> Tensor:
-    """Share each (col, row) dot between its four nearest cells -> (batch, rows, cols)."""
+def dots_per_cell(points: Sequence[Tensor], known: Tensor) -> Tensor:
+    """Share each (col, row) dot between its four nearest cells, as far as they are `known`.
+
+    `known` and the result are (batch, rows, cols). A dot beside no-data still weighs 1.
+    """
 
     def shares(along_px: Tensor, cells: int) -> Tensor:
         position = (along_px / CELL_PX - 0.5).clamp(0, cells - 1)
         return (1 - (position[:, None] - torch.arange(cells).to(position)).abs()).relu()
 
-    return torch.stack([shares(p[:, 1], rows).T @ shares(p[:, 0], cols) for p in points])
+    maps = []
+    for xy, weights in zip(points, known, strict=True):
+        down, across = shares(xy[:, 1], len(weights)), shares(xy[:, 0], len(weights[0]))
+        totals = (down @ weights * across).sum(1, keepdim=True).clamp(min=1e-6)
+        maps.append((down / totals).T @ across * weights)
+    return torch.stack(maps)
 
 
 def window_loss(counts: Tensor, dots: Tensor, windows_px: Sequence[int], signed: bool) -> Tensor:

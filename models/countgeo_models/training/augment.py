@@ -11,21 +11,28 @@ from torch.nn import functional as F
 
 from countgeo_models.card import Share
 from countgeo_models.network.architecture import CELL_PX
+from countgeo_models.training.degrade import Degrader
 
 Turns = Literal["auto", "any", "upright"]
 
 
 class Augmentation(Struct, frozen=True, forbid_unknown_fields=True):
     turns: Turns = "auto"
-    """Whether patches are turned to any angle, or only mirrored from left to right."""
+    """Whether patches are turned to any angle, or only mirrored and tilted."""
     scale_jitter: Annotated[float, Meta(ge=0, le=0.7)] = 0.15
     colour_jitter: Share = 0.1
-    blank_share: Share = 0.1
-    """The share of patches that get an edge of no-data."""
+    blank_share: Share = 0.05
+    """The share of patches that get a black or white border."""
     shade_share: Share = 0
     """The share of patches on which a shadow is cast."""
     rgb_share: Share = 0
     """The share of patches with green in place of the bands beyond RGB, so RGB can be counted."""
+    clip_share: Share = 0.2
+    """The share of patches that no-data cuts into strips or parcels."""
+    haze_share: Share = 0.25
+    jpeg_share: Share = 0.25
+    tilt_degrees: Annotated[float, Meta(ge=0, le=180)] = 25
+    """The most that an upright patch leans, since a scene's grid may be turned."""
 
 
 @dataclass(frozen=True)
@@ -40,8 +47,6 @@ class Batch:
     """(n, 2) for each patch"""
     totals: Tensor | None
     """(batch,), in place of dots, where counts are the only labels"""
-    generator: torch.Generator | None = None
-    """The random generator for this batch's loss."""
     tokens: Tensor | None = None
     """The cached output of a frozen transformer, for the `dinov2` trunk."""
 
@@ -51,7 +56,7 @@ class Batch:
 
         totals, tokens = (None if t is None else sent(t) for t in (self.totals, self.tokens))
         maps = sent(self.pixels), sent(self.valid), sent(self.known)
-        return Batch(*maps, list(map(sent, self.dots)), totals, self.generator, tokens)
+        return Batch(*maps, list(map(sent, self.dots)), totals, tokens)
 
 
 @dataclass(frozen=True)
@@ -66,8 +71,7 @@ class Augmenter:
 
     def crop_px(self, patch_px: int) -> int:
         """The side of a crop that holds the patch at any angle and scale."""
-        diagonal = 2**0.5 if self.settings.turns == "any" else 1
-        return 2 * math.ceil(patch_px / 2 * math.exp(self.settings.scale_jitter) * diagonal)
+        return 2 * math.ceil(patch_px / 2 * math.exp(self.settings.scale_jitter) * 2**0.5)
 
     def __call__(
         self, crops: Tensor, dots: list[Tensor], totals: Tensor | None, patch_px: int
@@ -87,17 +91,14 @@ class Augmenter:
         for index, inverse in enumerate(torch.linalg.inv(views)):
             xy = dots[index] @ inverse.T + patch_px / 2
             xy = xy[((xy >= 0) & (xy < patch_px)).all(dim=1)]
+            self._degrade(pixels[index])
             shown = known[index] > 0
-            if self._uniform(1) < self.settings.shade_share:
-                self._shade(pixels[index])
-            if self._uniform(1) < self.settings.rgb_share:
-                pixels[index, 3:] = pixels[index, 1:2]  # Green stands in, as for an RGB scene.
-            if totals is None and self._uniform(1) < self.settings.blank_share:
+            if totals is None:
                 shown &= ~self._blank(pixels[index], valid[index])
             col, row = xy.long().unbind(1)
             moved.append(xy[shown[row, col]])
         known = F.avg_pool2d(known * valid, CELL_PX)
-        return Batch(pixels, valid, known, moved, totals, self.generator)
+        return Batch(pixels, valid, known, moved, totals)
 
     def _uniform(self, count: int) -> Tensor:
         return torch.rand(count, generator=self.generator)
@@ -105,8 +106,11 @@ class Augmenter:
     def _views(self, count: int) -> tuple[Tensor, Tensor]:
         """Random (count, 2, 2) maps from patch to crop, and which of them need no interpolation."""
         free = self._uniform(count) < 0.5
-        angle = self._uniform(count) * 4 * (self.settings.turns == "any")
-        angle = torch.where(free, angle, angle.floor()) * math.pi / 2
+        if self.settings.turns == "any":
+            quarters = self._uniform(count) * 4
+            angle = torch.where(free, quarters, quarters.floor()) * math.pi / 2
+        else:
+            angle = free * math.radians(self.settings.tilt_degrees) * (2 * self._uniform(count) - 1)
         scale = (free * self.settings.scale_jitter * (2 * self._uniform(count) - 1)).exp()
         mirror = torch.where(self._uniform(count) < 0.5, -1, 1)
         cos, sin = scale * angle.cos(), scale * angle.sin()
@@ -121,33 +125,27 @@ class Augmenter:
         gain, shift = 1 + shared[0] + own[0] / 3, 2 * shared[1] + own[1] / 2
         return torch.addcmul(self.mean * (1 - gain) + self.spread * shift, pixels, gain)
 
-    def _shade(self, pixels: Tensor) -> None:
-        """Cast the shadow of a building or a cloud on a part of one patch, or on all of it."""
-        depth, *tint = self._uniform(1 + len(pixels)).tolist()
-        light = (0.25 + 0.55 * depth) * (0.85 + 0.3 * pixels.new_tensor(tint))[:, None, None]
-        black = self.mean - torch.minimum(3 * self.spread, self.mean.abs())
-        shaded = self._beyond_a_line(pixels, nearest=-1.5)
-        pixels.copy_(torch.where(shaded, torch.lerp(black, pixels, light), pixels))
+    def _degrade(self, pixels: Tensor) -> None:
+        settings, degrader = self.settings, Degrader(self.generator, self.mean, self.spread)
+        # One draw decides both JPEG and RGB, since a JPEG has no fourth band.
+        shade, haze, saved = self._uniform(3).tolist()
+        if shade < settings.shade_share:
+            degrader.shade(pixels)
+        if haze < settings.haze_share:
+            degrader.haze(pixels)
+        if saved < settings.jpeg_share:
+            degrader.compress(pixels)
+        if saved < settings.rgb_share:
+            pixels[3:] = pixels[1:2]  # Green stands in, as for an RGB scene.
 
     def _blank(self, pixels: Tensor, valid: Tensor) -> Tensor:
-        """Blank one side of a patch, as at the edge of a flight, and return the blanked pixels.
-
-        They become no-data, or the plain black or white of a border that is not marked as such.
-        """
-        lost, kind = self._beyond_a_line(pixels, nearest=0), self._uniform(1)
-        if kind < 0.5:
-            valid &= ~lost
-        else:
-            white = self.mean + 3 * self.spread
-            pixels.copy_(torch.where(lost, 0 if kind < 0.8 else white, pixels))
-        return lost
-
-    def _beyond_a_line(self, pixels: Tensor, nearest: float) -> Tensor:
-        """The pixels beyond a random line, `nearest` to 1 half-widths from the centre."""
-        turn, share = self._uniform(2).tolist()
-        along = torch.linspace(-1, 1, pixels.shape[1])
-        past = along * math.cos(2 * math.pi * turn) + along[:, None] * math.sin(2 * math.pi * turn)
-        return torch.gt(past, nearest + share * (1 - nearest))
+        """Perhaps hide parts of a patch, by no-data or a border. Returns the hidden pixels."""
+        degrader, kind = Degrader(self.generator, self.mean, self.spread), self._uniform(1)
+        if kind < self.settings.clip_share:
+            valid &= ~degrader.no_data(len(valid))
+        elif kind > 1 - self.settings.blank_share:
+            return degrader.add_collar(pixels)
+        return ~valid
 
 
 def _patch(crop: Tensor, view: Tensor, sharp: bool, patch_px: int) -> Tensor:

@@ -29,7 +29,7 @@ def batch_loss(
         else:
             levels = network.trunk(network.scaled(batch.pixels, batch.valid), batch.tokens)
     features = Features(levels.fine.float(), levels.coarse.float())
-    cell_dots = dots_per_cell(batch.dots, *batch.known.shape[1:])
+    cell_dots = dots_per_cell(batch.dots, batch.known)
     losses = []
     if network.gsp:
         counts = network.gsp(features.coarse) * batch.known
@@ -40,7 +40,7 @@ def batch_loss(
     if network.pet and batch.totals is None:
         encoding = network.pet.encode(features)
         known, dots = batch.known > 0, batch.dots
-        losses.append(pet_loss(network.pet, encoding, dots, cell_dots, known, batch.generator))
+        losses.append(pet_loss(network.pet, encoding, dots, cell_dots, known))
     return torch.stack(losses).sum()
 
 

@@ -3,7 +3,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from countgeo_models.inference.duplicates import merged
+from countgeo_models.card import Calibration
+from countgeo_models.inference.duplicates import without_duplicates
+
+
+def merged(anchors, points, scores, apart_px, block_px):
+    rule = Calibration(apart_px=apart_px, merge_duplicates=True)
+    return without_duplicates(anchors, points, scores, rule, block_px)
+
+
+@pytest.mark.parametrize(("dense_apart_px", "kept"), [(0, [0.9, 0.6, 0.7]), (3, [0.9, 0, 0.7])])
+def test_dense_queries_have_their_own_distance(dense_apart_px, kept):
+    anchors, points = np.array([[2.0, 2], [6, 2], [10, 2]]), np.array([[4.0, 2], [5, 2], [9, 2]])
+    rule = Calibration(apart_px=6, dense_apart_px=dense_apart_px)
+    assert list(without_duplicates(anchors, points, np.array([0.9, 0.6, 0.7]), rule, 64)[1]) == kept
 
 
 def test_weak_points_of_one_object_add_up_and_its_neighbour_stays_apart():

@@ -4,7 +4,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from countgeo_models.inference.duplicates import is_duplicate
+from countgeo_models.card import Calibration
+from countgeo_models.inference.duplicates import without_duplicates
 from countgeo_models.network.architecture import Architecture, PetSize
 from countgeo_models.network.pet.loss import point_query_errors, split_loss
 from countgeo_models.network.pet.matcher import match
@@ -84,8 +85,9 @@ def test_one_level_can_be_used_alone(queries, count):
 )
 def test_the_weaker_of_two_close_sparse_points_in_a_block_is_dropped(anchor, point, kept):
     found = np.array([anchor, (60, 4)]), np.array([(point, 4), (61, 4)]), np.array([0.6, 0.9])
-    assert found[2][~is_duplicate(*found, 5, 64)].tolist() == kept
-    assert not len(is_duplicate(*(column[:0] for column in found), 5, 64))
+    rule = Calibration(apart_px=5)
+    assert [score for score in without_duplicates(*found, rule, 64)[1] if score] == kept
+    assert not len(without_duplicates(*(column[:0] for column in found), rule, 64)[1])
 
 
 class TestMatching:

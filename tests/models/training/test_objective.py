@@ -7,10 +7,12 @@ from countgeo_models.network.architecture import Architecture
 from countgeo_models.network.gsp import dots_per_cell, window_loss
 from countgeo_models.network.network import Network
 from countgeo_models.training.augment import Augmentation, Augmenter, Batch
+from countgeo_models.training.degrade import Degrader
 from countgeo_models.training.muon import Muon
 from countgeo_models.training.objective import batch_loss, build_optimisers
 
 COLOURS = torch.full((3, 1, 1), 100.0), torch.full((3, 1, 1), 50.0)
+CLEAN = {"clip_share": 0, "haze_share": 0, "jpeg_share": 0}
 DOTS = st.lists(st.tuples(st.floats(0, 63.9), st.floats(0, 31.9)), max_size=20)
 
 
@@ -21,8 +23,12 @@ def network():
 
 @given(DOTS)
 def test_every_dot_weighs_one_wherever_it_lies(dots):
-    cells = dots_per_cell([torch.tensor(dots).view(-1, 2)], 4, 8)
-    assert cells.sum().item() == pytest.approx(len(dots), abs=1e-4)
+    dots, known = torch.tensor(dots).view(-1, 2), torch.zeros(1, 4, 8)
+    known[0, *(dots // 8).long().flip(1).T] = 0.5  # All but the dots' own cells are no-data.
+    for weights in (torch.ones_like(known), known):
+        cells = dots_per_cell([dots], weights)
+        assert cells.sum().item() == pytest.approx(len(dots), abs=1e-4)
+        assert not cells[weights == 0].any()
 
 
 def test_the_count_loss_is_least_at_the_mean_of_sparse_objects():
@@ -50,8 +56,7 @@ def test_a_trunk_in_bf16_gives_nearly_the_same_loss(network):
     pixels = torch.rand(2, 3, 64, 64, generator=torch.manual_seed(0)) * 255
     dots = [torch.tensor([[20.0, 30.0]])] * 2
     full, half = (
-        batch_loss(network, Batch(pixels, valid, known, dots, None, torch.manual_seed(0)), [16], b)
-        for b in (False, True)
+        batch_loss(network, Batch(pixels, valid, known, dots, None), [16], b) for b in (False, True)
     )
     assert half.dtype == torch.float32
     assert 0 < abs(half / full - 1) < 0.02
@@ -74,7 +79,7 @@ def test_dots_stay_on_their_objects_through_augmentation(seed, turns):
     augment = Augmenter(
         torch.manual_seed(seed),
         *COLOURS,
-        Augmentation(turns, 0.3, colour_jitter=0, blank_share=0.5),
+        Augmentation(turns, 0.3, colour_jitter=0, blank_share=0.3, **CLEAN | {"clip_share": 0.3}),
     )
     side, dot = augment.crop_px(64), torch.tensor([[13.0, -6.0]])
     crops = torch.zeros(4, 5, side, side)
@@ -88,19 +93,33 @@ def test_dots_stay_on_their_objects_through_augmentation(seed, turns):
         assert len(dots) or shown.sum() < 30
 
 
-def test_upright_patches_are_only_mirrored():
-    augment = Augmenter(
-        torch.manual_seed(0), *COLOURS, Augmentation("upright", 0, 0, blank_share=0)
-    )
-    batch = augment(torch.ones(16, 5, 64, 64), [torch.tensor([[10.0, -20]])] * 16, None, 64)
-    assert {tuple(dots[0].tolist()) for dots in batch.dots} == {(42, 12), (22, 12)}
+def test_upright_patches_are_only_mirrored_and_tilted():
+    augment = Augmenter(torch.manual_seed(0), *COLOURS, Augmentation("upright", 0, 0, 0, **CLEAN))
+    batch = augment(torch.ones(64, 5, 92, 92), [torch.tensor([[3.0, -20]])] * 64, None, 64)
+    assert {(35, 12), (29, 12)} < {tuple(dots[0].tolist()) for dots in batch.dots}
+    assert torch.cat(batch.dots)[:, 1].max() < 17
+
+
+@pytest.mark.parametrize("bands", [1, 3, 4])
+@pytest.mark.parametrize("unit", [1 / 255, 1, 256])
+def test_jpeg_and_haze_suit_any_range_of_values(bands, unit):
+    clear = unit * (100 + 50 * torch.randn(bands, 64, 64, generator=torch.manual_seed(0)))
+    colours = (torch.full((bands, 1, 1), value * unit) for value in (100.0, 50.0))
+    degrader, jpeg, hazy = Degrader(torch.manual_seed(0), *colours), clear.clone(), clear.clone()
+    degrader.compress(jpeg)
+    degrader.haze(hazy)
+    assert abs(jpeg.mean() / clear.mean() - 1) < 0.01
+    assert 0.01 < (jpeg - clear)[:3].std() / clear.std() < 1
+    assert torch.equal(jpeg[3:], clear[3:])
+    assert hazy.mean() > clear.mean()
+    assert hazy.std() < clear.std()
 
 
 def test_a_shadow_darkens_a_part_of_a_patch_and_moves_no_dot():
     augment = Augmenter(
-        torch.manual_seed(0), *COLOURS, Augmentation("upright", 0, 0, 0, shade_share=1)
+        torch.manual_seed(0), *COLOURS, Augmentation("upright", 0, 0, 0, shade_share=1, **CLEAN)
     )
-    batch = augment(torch.full((16, 5, 64, 64), 100.0), [torch.zeros(1, 2)] * 16, None, 64)
+    batch = augment(torch.full((16, 5, 92, 92), 100.0), [torch.zeros(1, 2)] * 16, None, 64)
     assert 20 < batch.pixels.min() < 50
     assert 0.2 < (batch.pixels < 95).float().mean() < 0.8
     assert torch.cat(batch.dots).tolist() == [[32, 32]] * 16

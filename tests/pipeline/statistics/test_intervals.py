@@ -13,14 +13,16 @@ def ground(rng, fields, shared, size=1):
     return counts, own + rng.normal(0, shared, (fields, 1)) * counts
 
 
-def fitted(rng, fields, shared):
+def fitted(rng, fields, shared, f=None):
     counts, errors = ground(rng, fields, shared)
-    whole = [
-        Errors(c.sum(keepdims=True), np.full(1, AREA_PX), e.sum(keepdims=True))
+    groups = [
+        (
+            Errors(c.sum(keepdims=True), np.full(1, AREA_PX), e.sum(keepdims=True)),
+            Errors(c, np.full(16, AREA_PX / 16), e),
+        )
         for c, e in zip(counts, errors, strict=True)
     ]
-    parts = Errors(counts.ravel(), np.full(counts.size, AREA_PX / 16), errors.ravel())
-    return ErrorMargin.fit(whole, [parts])
+    return ErrorMargin.fit(groups, f)
 
 
 @pytest.mark.parametrize(("size", "most"), [(1, 0.93), (0.25, 0.95), (16, 0.97)])
@@ -43,9 +45,29 @@ def test_a_vast_field_keeps_the_doubt_about_the_bias():
 @pytest.mark.parametrize("misses", [0, 1])
 def test_a_model_that_was_hardly_ever_wrong_may_be_on_a_large_field(misses):
     errors = Errors(np.full(30, 5.0), np.full(30, AREA_PX), 1.0 * (np.arange(30) < misses))
-    assert (
-        10 < ErrorMargin.fit([errors], []).at(np.array([1000.0]), np.array([200.0 * AREA_PX])) < 100
+    margin = ErrorMargin.fit([(errors, errors)], f=1 - misses / 300)
+    assert 10 < margin.at(np.array([1000.0]), np.array([200.0 * AREA_PX])) < 100
+
+
+@pytest.mark.parametrize("shared", [0.1, 0.18, 0.22])
+def test_five_fields_give_intervals_that_hold_on_every_draw(shared):
+    """An F of 0.8 foretells a shared error of 0.18, which need not be quite right."""
+    rng, shares = np.random.default_rng(0), []
+    for _ in range(20):
+        counts, errors = (values.sum(axis=1) for values in ground(rng, 200, shared))
+        margins = fitted(rng, 5, shared, f=0.8).at(counts, np.full(200, AREA_PX))
+        shares.append(np.mean(np.abs(errors) <= margins))
+    assert np.mean(shares) > 0.85
+    assert min(shares) > 0.7
+
+
+def test_fewer_fields_give_wider_intervals():
+    rng, field = np.random.default_rng(0), (np.array([50.0]), np.array([AREA_PX]))
+    three, six, sixty = (
+        np.median([fitted(rng, fields, 0.15).at(*field) for _ in range(15)])
+        for fields in (3, 6, 60)
     )
+    assert three > six > sixty
 
 
 def test_no_interval_reaches_below_nothing():

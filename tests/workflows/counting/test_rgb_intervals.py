@@ -81,7 +81,7 @@ def assert_intervals(out, factors):
     return counts
 
 
-def test_every_command_uses_them_and_a_scene_of_the_other_kind_changes_no_count(card):
+def test_every_command_uses_them_and_a_scene_of_the_other_kind_changes_no_count(card, caplog):
     out = countgeo.infer("rgb.tif").out
     alone = assert_intervals(out, MARGINS["rgb_margin"]).iloc[0]
     read_layer(out, "scenes")[["geometry"]].to_file("fields.gpkg")
@@ -93,3 +93,4 @@ def test_every_command_uses_them_and_a_scene_of_the_other_kind_changes_no_count(
 
     together = assert_intervals(countgeo.infer(["rgb.tif", "four.tif"]).out, MIXED)
     assert together.set_index("scene")["count"]["rgb.tif"] == pytest.approx(alone["count"])
+    assert "read as RGB" not in caplog.text

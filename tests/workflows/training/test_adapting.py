@@ -11,6 +11,7 @@ from torchvision.models import resnet18
 import countgeo
 from countgeo.errors import InputError, ModelError
 from countgeo.inputs.model_store import open_model
+from countgeo.training import finishing
 from countgeo.training.adapt import resolve_auto
 from countgeo.training.recipe import Training, load_recipe
 from countgeo_models.network.architecture import Architecture, PetSize, TrunkSize
@@ -40,7 +41,8 @@ def test_the_number_of_cores_does_not_change_the_model(labelled_folder, tmp_path
 
 def test_norms_keep_their_means_in_the_frozen_part(labelled_folder, recipe, tmp_path):
     frozen = recipe("training.frozen_share = 0.25")
-    out = countgeo.train(labelled_folder(), out=tmp_path / "model", steps=8, recipe=frozen).out
+    images, val = labelled_folder(), labelled_folder("val", images=1, seed=9)
+    out = countgeo.train(images, out=tmp_path / "model", val=val, steps=8, recipe=frozen).out
     weights = open_model(out).model.network.state_dict()
     assert weights["trunk.fine.0.norm.num_batches_tracked"] == 6
 
@@ -76,14 +78,16 @@ class TestMuchReducedImages:
         assert "less accurate" in caplog.text
 
     def test_fine_tuning_downloads_nothing_and_is_gentle_under_any_recipe(
-        self, trained, recipe, tmp_path
+        self, trained, recipe, tmp_path, monkeypatch
     ):
         before = trained("3px", recipe=recipe("training.pretrained = ''")).trunk.stages
         first = (tmp_path / "model").rename(tmp_path / "first")
+        monkeypatch.setattr(finishing, "_is_comparable", lambda *_: False)  # Keep the whole step.
         after = trained("3px", init=first, recipe="compact").trunk.stages
-        # AdamW's first step moves each weight by its rate, which starts at 1% of the peak.
+        # AdamW's first step moves each weight by its rate, which starts at 1% of the stage's peak.
+        # The last stage of fine-tuning peaks at a tenth of the recipe's rate.
         moved = (after[0][0].weight - before[0][0].weight).abs().max().item()
-        assert moved == pytest.approx(0.01 * 0.003 * 0.15, rel=0.1)
+        assert moved == pytest.approx(0.01 * 0.1 * 0.003 * 0.15, rel=0.1)
 
     def test_counts_alone_keep_the_compact_trunk(self, trained, tmp_path):
         counts = tmp_path / "counts.csv"
@@ -145,7 +149,8 @@ def test_a_model_can_learn_to_do_without_its_fourth_band(labelled_folder, recipe
         with rasterio.open(path, "r+") as image:  # Far darker than green, which stands in for it.
             image.write(image.read(4) // 4, 4)
     settings = "heads = ['gsp']\ntraining = {rgb_share = 0.5, batch = 8, patch_px = 64}"
-    countgeo.train(four, out=out, steps=100, recipe=recipe(settings), device="cpu")
+    options = {"val": four / "1.tif", "recipe": recipe(settings), "device": "cpu"}
+    countgeo.train(four, out=out, steps=100, **options)
     for images in (four, labelled_folder("rgb")):
         assert countgeo.evaluate(images, model=out).count.percent_rmae < 12
 

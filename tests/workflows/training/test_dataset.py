@@ -14,17 +14,17 @@ from countgeo.errors import InputError
 from countgeo.inputs.units import Length
 from countgeo.training import pool
 from countgeo.training.adapt import choose_scale
+from countgeo.training.calibration import Calibrator, gsp_weight
 from countgeo.training.pool import ChunkPool
 from countgeo.training.recipe import Training, load_recipe
 from countgeo.training.sampler import Sampler
-from countgeo.training.validation import Validator, _gsp_scale, _gsp_weight
 from countgeo_models.card import Calibration
 from countgeo_pipeline.geometry.points import Points
 from countgeo_pipeline.imagery.grid import Scale
 from countgeo_pipeline.imagery.scene import open_scene
 from countgeo_pipeline.labels.area import LabelledArea
 from countgeo_pipeline.labels.chunks import plan_chunks
-from countgeo_pipeline.labels.holdout import hold_out
+from countgeo_pipeline.labels.folds import folds_to_score, make_folds
 from tests.support import discs, random_model, scatter, write_raster
 
 NATIVE = Scale(0.5, in_metres=True)
@@ -78,13 +78,26 @@ def test_held_out_ground_is_apart_and_no_dot_is_lost(sparse, images, side, seed)
         )
         for i in range(images)
     ]
-    training, validation = hold_out(labelled, NATIVE, seed)
-    trained, held = (
-        shapely.union_all([i.region for i in items]) for items in (training, validation)
-    )
-    assert (trained & held).area == 0
-    assert 0.05 < held.area / (images * region.area) < 0.3
-    assert sum(i.count for i in training + validation) == sum(i.count for i in labelled)
+    objects, every = sum(item.count for item in labelled), make_folds(labelled, NATIVE, seed)
+    assert sum(sample.count for fold in every for sample in fold.held_out) == objects
+    for fold, whole in zip(folds_to_score(labelled, NATIVE, seed), every, strict=False):
+        trained, held, teachers = (
+            shapely.union_all([item.region for item in side])
+            for side in (fold.training, fold.held_out, whole.held_out)
+        )
+        assert (trained & held).area == 0
+        assert teachers.covers(held)  # So the fold's teacher has not seen it either.
+        assert 0.05 < held.area / (images * region.area) <= 0.5
+        assert sum(item.count for item in fold.training + fold.held_out) == objects
+
+
+@pytest.mark.parametrize(("plots", "folds", "scored"), [(5, 3, 5), (30, 2, 20), (120, 1, 20)])
+def test_plots_are_held_out_whole_in_as_few_folds_as_give_enough(sparse, plots, folds, scored):
+    shapes = [shapely.box(0, 19 * row, 900, 19 * row + 16) for row in range(plots)]
+    scene = LabelledArea(sparse.scene, sparse.scene.frame, scatter(2304, 2304, 24, 1))
+    found = folds_to_score([scene.within(shapely.union_all(shapes))], NATIVE, 0)
+    held = [sample.region.area for fold in found for sample in fold.held_out]
+    assert (len(found), held) == (folds, [900 * 16] * scored)
 
 
 @pytest.mark.parametrize("counted", [False, True], ids=["dots", "counts"])
@@ -93,10 +106,13 @@ def test_a_place_is_held_out_on_every_date(sparse, counted):
     whole = LabelledArea(sparse.scene, sparse.scene.frame, scatter(2304, 2304, 64, 1))
     items = [LabelledArea(sparse.scene, plot, total=5.0) for plot in plots] if counted else [whole]
     dates = [replace(sparse.scene, name=date, source=date) for date in ("may", "june", "july")]
-    sides = hold_out([replace(item, scene=date) for date in dates for item in items], NATIVE, 0)
-    trained, held = (shapely.union_all([item.region for item in side]) for side in sides)
-    assert (trained & held).area < 1
-    assert {item.scene.name for item in sides[1]} == {"may", "june", "july"}
+    flights = [replace(item, scene=date) for date in dates for item in items]
+    for fold in (folds := folds_to_score(flights, NATIVE, 0)):
+        sides = fold.training, fold.held_out
+        trained, held = (shapely.union_all([item.region for item in side]) for side in sides)
+        assert (trained & held).area < 1
+        assert sum(item.region.area for item in fold.held_out) == pytest.approx(held.area)
+    assert {item.scene.name for fold in folds for item in fold.held_out} == {"may", "june", "july"}
 
 
 def test_sparse_objects_and_empty_ground_both_reach_the_network(sparse):
@@ -156,18 +172,14 @@ def test_one_head_gives_the_count_only_when_it_is_clearly_better(
         )
         for gsp, points in 100 + errors
     ]
-    assert _gsp_weight(readings) == weight
+    assert gsp_weight(readings) == weight
 
 
-@pytest.mark.parametrize(
-    ("counted", "scale"),
-    [([125, 125], 0.8), ([90, 160], 1), ([90, 160] * 3, 0.8)],
-    ids=["two that agree", "two that do not", "enough"],
-)
-def test_few_samples_scale_the_count_only_if_they_agree(sparse, counted, scale):
-    truth = replace(sparse, dots=np.zeros((100, 2)))
-    readings = [SamplePrediction(truth, gsp, Points(), 1) for gsp in counted]
-    assert _gsp_scale(readings, 100 * len(readings), prior=1) == pytest.approx(scale)
+@pytest.mark.parametrize(("samples", "scale"), [(1, 0.95), (3, 0.9), (57, 0.81)])
+def test_few_samples_correct_only_a_part_of_a_bias(sparse, samples, scale):
+    readings = [SamplePrediction(replace(sparse, dots=np.zeros((100, 2))), 125, Points(), 1)]
+    calibration = Calibrator(Calibration(), gsp=True, pet=False).fit(readings * samples)
+    assert calibration.gsp_scale == pytest.approx(scale)
 
 
 @pytest.mark.parametrize(("off_px", "floor"), [(0, 0), (50, 0.2)], ids=["faint", "false"])
@@ -178,7 +190,5 @@ def test_false_points_do_not_make_up_for_unseen_objects(sparse, off_px, floor):
     reading = SamplePrediction(
         replace(sparse, dots=dots), 100, Points(points, np.where(sure, 0.9, 0.15)), 1
     )
-    validator = Validator(
-        [sparse], NATIVE, Length(4, in_metres=False), "cpu", Calibration(), Calibration()
-    )
-    assert validator._floor([reading]) == floor
+    calibrator = Calibrator(Calibration(), gsp=True, pet=True)
+    assert calibrator.best_floor([reading], Length(4, in_metres=False)) == floor

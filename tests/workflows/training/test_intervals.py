@@ -11,10 +11,6 @@ from shapely.affinity import translate
 import countgeo
 from countgeo.cli.main import cli
 from countgeo_pipeline.geometry.box import Box
-from countgeo_pipeline.imagery.grid import Scale
-from countgeo_pipeline.imagery.scene import open_scene
-from countgeo_pipeline.labels.area import LabelledArea
-from countgeo_pipeline.labels.holdout import hold_out
 from tests.support import (
     discs,
     elsewhere,
@@ -81,7 +77,7 @@ def test_intervals_are_narrow_and_evaluate_scores_them(trial, disc_model, points
 
 def test_too_little_validation_gives_none_and_says_so(trial, caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("countgeo"), "propagate", True)
-    write_raster("b.tif", discs(96, 96, [(40, 40)]), crs="EPSG:32632")
+    write_raster("b.tif", discs(80, 80, [(40, 40)]), crs="EPSG:32632")
     write_dots("b.geojson", [(40, 40)], crs="EPSG:32632")
     trained = countgeo.train("a.tif", val="b.tif", steps=1, device="cpu")
     assert trained.validation.intervals is None
@@ -91,11 +87,14 @@ def test_too_little_validation_gives_none_and_says_so(trial, caplog, monkeypatch
     assert "count_low and count_high are NULL" in caplog.text
 
 
-@pytest.mark.parametrize(("side", "enough"), [(400, False), (900, True), (4000, True)])
-def test_held_out_ground_makes_twenty_blocks_where_it_can(tmp_path, side, enough):
-    scene = open_scene(str(write_raster(tmp_path / "a.tif", noise(8, 8))))
-    labelled = LabelledArea(scene, shapely.box(0, 0, side, side), scatter(side, side, 64, 1))
-    assert (len(hold_out([labelled], Scale(0.5, True), 0)[1]) >= 20) == enough
+def test_five_plots_give_intervals_for_the_others(trial):
+    plots = shapely.buffer(np.array(PLOTS), -2, join_style="mitre")
+    fields, dotted = write_fields("inset.gpkg", plots), write_fields("five.gpkg", plots[::17])
+    trained = countgeo.train("a.tif", regions=dotted, recipe="compact", steps=150, patch_size=64)
+    others = countgeo.evaluate("a.tif", fields=fields)
+    assert trained.validation.samples == 5
+    assert trained.validation.count.percent_bias != pytest.approx(0, abs=0.01)
+    assert others.intervals.percent_inside >= 85
 
 
 def test_flags_do_not_depend_on_the_tiles(trial, disc_model):

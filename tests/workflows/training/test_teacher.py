@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,8 +11,10 @@ import torch
 
 import countgeo
 from countgeo.inputs.model_store import open_model
-from countgeo.training import teacher, teacher_fit, token_cache
+from countgeo.training import teacher, teaching, token_cache
 from countgeo.training.learning import Learning
+from countgeo.training.recipe import load_recipe
+from countgeo.training.start import teacher_if_kept
 from countgeo.training.unlabelled import draw_squares
 from countgeo_pipeline.imagery.grid import Scale
 from countgeo_pipeline.imagery.scene import open_scene
@@ -44,13 +47,14 @@ def train(**options):
 
 
 def test_the_fast_network_learns_from_the_teachers_points_on_unlabelled_imagery(trial, monkeypatch):
-    monkeypatch.setattr(teacher_fit, "STEPS", 100)
-    pooled, pool = [], Learning._pool
+    monkeypatch.setattr(teacher, "MIN_STEPS", 100)
+    pooled, pool = [], Learning._read
     monkeypatch.setattr(
-        Learning, "_pool", lambda self, areas: pooled.append(areas) or pool(self, areas)
+        Learning, "_read", lambda self, areas: pooled.append(areas) or pool(self, areas)
     )
     model = open_model(train(recipe="taught.toml", adapt_to="b.tif", steps=12).out).model
     labelled, inferred = pooled[-1][:-2], pooled[-1][-2:]
+    assert pooled[1] == inferred  # The stage that the folds share sees no labelled area.
 
     assert model.card.architecture.trunk.name == "compact"
     assert model.card.training["inferred_objects"] == sum(area.count for area in inferred)
@@ -63,29 +67,45 @@ def test_the_fast_network_learns_from_the_teachers_points_on_unlabelled_imagery(
         assert 2 * len(matched_distances(area.dots, true, 3)) / (area.count + len(true)) > 0.9
 
 
-def test_a_teacher_can_be_saved_and_its_frozen_part_runs_once_a_window(trial, monkeypatch):
-    added, add = [], token_cache.TokenCache._add
-    monkeypatch.setattr(token_cache, "MAX_BYTES", 13 * 2**20)  # Eight windows.
-    monkeypatch.setattr(token_cache.TokenCache, "_add", lambda *given: added.append(add(*given)))
-    first, second = (open_model(train(recipe="small.toml", steps=5, out=n).out).model for n in "xy")
+def test_a_recipe_can_keep_its_teacher_whose_cache_stays_bounded(trial, monkeypatch):
+    held, draw = [], token_cache.TokenStream.draw
 
-    assert len(added) == 2 * 2  # Four windows at a time.
-    assert first.card.imagery.pixel_size == 0.25
+    def note_size(stream, parts):
+        makers = draw(stream, parts)
+        held.append(len(stream.windows))
+        return makers
+
+    monkeypatch.setattr(token_cache, "MAX_BYTES", 15 * 2**20)  # Nine windows.
+    monkeypatch.setattr(token_cache.TokenStream, "draw", note_size)
+    Path("kept.toml").write_text('training = {teacher = "small.toml", keep_teacher = true}')
+    first, second = (
+        open_model(train(recipe="kept.toml", steps=14, out=name).out).model for name in "xy"
+    )
+    assert (held[0], max(held)) == (8, 9)
+    assert (first.card.architecture.trunk.name, first.card.imagery.pixel_size) == ("dinov2", 0.25)
     assert first.network.trunk.token_mean.any()
     torch.testing.assert_close(first.network.state_dict(), second.network.state_dict())
     assert countgeo.infer("b.tif", model="x").rows == 1
 
 
+def test_a_crowd_gets_the_recipes_own_trunk(trial):
+    scene, variants = open_scene("a.tif"), load_recipe("accurate")
+    for spacing, trunk in ((24, "dinov2"), (6, "resnet18")):
+        dots = 3 + spacing * np.argwhere(np.ones((10, 10))).astype(float)
+        chosen = teacher_if_kept(variants, [LabelledArea(scene, scene.frame, dots)], "1px")
+        assert chosen.usual.trunk.name == trunk
+
+
 def test_with_no_connection_training_carries_on_and_says_what_that_costs(trial, caplog):
-    out = train(adapt_to="b.tif", steps=1).out
+    out = train(steps=1).out
     assert open_model(out).model.card.training["inferred_objects"] == 0
     assert "without a teacher" in caplog.text
     assert "less accurate" in caplog.text
 
 
-def test_there_is_no_teacher_without_scenes_to_adapt_to(trial, monkeypatch):
-    monkeypatch.setattr(teacher, "pretrained_weights", lambda _: pytest.fail("It was downloaded."))
-    assert train(steps=1).steps == 1
+def test_there_is_no_teacher_where_everything_is_labelled(trial, monkeypatch):
+    monkeypatch.setattr(teaching, "pretrained_weights", lambda _: pytest.fail("It was downloaded."))
+    assert countgeo.train("a.tif", write_dots("all.gpkg", trial["a.tif"]), steps=1).steps == 1
 
 
 @pytest.mark.parametrize(
@@ -112,7 +132,7 @@ def test_no_data_around_the_labels_is_not_unlabelled_imagery(trial, monkeypatch)
     pixels = discs(256, 512, trial["a.tif"])
     pixels[:, :, 256:] = 0
     write_raster("a.tif", pixels, nodata=0)
-    monkeypatch.setattr(teacher, "pretrained_weights", lambda _: pytest.fail("It was downloaded."))
+    monkeypatch.setattr(teaching, "pretrained_weights", lambda _: pytest.fail("It was downloaded."))
     options = {"regions": "dotted.gpkg", "adapt_to": "a.tif", "steps": 1}
     assert countgeo.train(iter(["a.tif"]), "dots.gpkg", **options).steps == 1
 

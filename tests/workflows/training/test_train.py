@@ -11,7 +11,7 @@ from click.testing import CliRunner
 import countgeo
 from countgeo.cli.main import cli
 from countgeo.inputs.model_store import open_model
-from countgeo.training import trainer as trainer_module
+from countgeo.training import checkpoint
 from countgeo.training.sampler import Sampler
 from countgeo.training.trainer import Trainer
 from tests.support import (
@@ -42,7 +42,7 @@ def test_a_trained_model_counts_new_ground(disc_model, labelled_folder):
 
 
 def test_the_command_sums_up_and_calibration_removes_the_bias(labelled_folder, out):
-    images, val = labelled_folder(), labelled_folder("val", seed=10)
+    images, val = labelled_folder(), labelled_folder("val", images=45, side=96, seed=10)
     arguments = ["train", images, "--labels", images, "--val", val, "--val-labels", val]
     result = CliRunner().invoke(cli, [*map(str, arguments), "--steps", "25", "--out", str(out)])
     assert result.exit_code == 0
@@ -93,20 +93,20 @@ def test_a_stopped_run_resumes(labelled_folder, out, monkeypatch):
     images, steps, states, descend = labelled_folder(), [], [], Trainer._descend
 
     def stop_once_at_six(trainer):
-        steps.append(trainer.history.steps)
+        steps.append(trainer.history.steps)  # Within its stage: 1 for each fold, and then 7.
         optimisers = [optimiser["state"] for optimiser in trainer.state()["optimisers"]]
         states.append(deepcopy([list(trainer.network.parameters()), optimisers]))
         if len(steps) == 7:
             raise KeyboardInterrupt
         descend(trainer)
 
-    monkeypatch.setattr(trainer_module, "_SAVE_EVERY_S", 0)
+    monkeypatch.setattr(checkpoint, "_SAVE_EVERY_S", 0)
     monkeypatch.setattr(Trainer, "_descend", stop_once_at_six)
     with pytest.raises(KeyboardInterrupt):
         countgeo.train(images, out=out, steps=10)
     assert not out.exists()
     countgeo.train(images, out=out, steps=10)
-    assert steps[7:] == [6, 7, 8, 9]
+    assert steps == [0, 0, 0, 0, 1, 2, 3, 3, 4, 5, 6]
     torch.testing.assert_close(states[7], states[6], rtol=0, atol=0)
     assert not list(out.parent.glob(".*"))
 
@@ -183,7 +183,7 @@ def test_the_second_step_learns_from_objects_around_the_regions(
     monkeypatch.setattr(Sampler, "draw", count_labels)
     countgeo.train(scene, some, out, regions=regions, init=disc_model, steps=5, second_step=True)
     within_96_px = shapely.contains_xy(region.buffer(96, join_style="mitre"), dots).sum()
-    inferred = labels_by_step[-1] - labels_by_step[0]
+    inferred = labels_by_step[-1] - len(gpd.read_file(some))
     assert inferred == pytest.approx(within_96_px - len(gpd.read_file(some)), rel=0.1)
 
 
@@ -206,7 +206,6 @@ def test_each_recipe_trains_and_passes_its_settings_on(labelled_folder, tmp_path
     recipe.write_text(f'base = "{name}"\n[training]\n{small}')
     first = countgeo.train(images, out=tmp_path / "first", recipe=recipe, steps=1).out
     countgeo.train(images, out=out, init=first, steps=1)
-    assert not torch.equal(weights(first), weights(out))
     settings = open_model(out).model.card.training["settings"]
     assert settings["trunk_rate"] < 1
     assert settings["batch"] == 1

@@ -58,6 +58,7 @@ def evaluate(
             predictions.append(found)
             advance(len(predictions) / len(samples), f"{len(predictions)} of {len(samples)}")
     predictions = only_covered(join_pieces(predictions))
+    accuracy = score(predictions, counter.blend, within)
     if report:
         from countgeo.reporting.accuracy import write_accuracy_report  # It is slow to import.
 
@@ -65,7 +66,14 @@ def evaluate(
         shown: dict[str, object] = {"model": stored.name, "model_sha256": stored.sha256}
         shown |= {name: value for name, value in given.items() if value}
         write_accuracy_report(
-            Path(report), overwrite, stored.path, card, counter, predictions, within, shown
+            Path(report),
+            overwrite,
+            stored.path,
+            card,
+            counter,
+            predictions,
+            accuracy,
+            within,
+            shown,
         )
-    accuracy = score(predictions, counter.blend, within)
     return Evaluation(**vars(accuracy), rows=score_each(predictions, counter.blend))

@@ -1,16 +1,17 @@
 """The `train` function."""
 
 import time
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import torch
 
 import countgeo
 from countgeo.counting.allocator import keep_freed_memory
 from countgeo.counting.counter import Counter
-from countgeo.counting.scoring import Accuracy, check_radius, only_covered, predict_samples
+from countgeo.counting.scoring import Accuracy, check_radius
 from countgeo.errors import InputError
 from countgeo.inputs.destinations import check_replaceable
 from countgeo.inputs.model_store import DEFAULT_MODEL, keep_unless_model, open_model
@@ -18,15 +19,17 @@ from countgeo.inputs.options import Inputs, Labels, PathLike, as_paths
 from countgeo.inputs.units import Length, parse_seconds
 from countgeo.reporting.page import check_report
 from countgeo.training.adapt import duplicate_rule
+from countgeo.training.checkpoint import Checkpoint
 from countgeo.training.dataset import Dataset, open_labelled_sets
+from countgeo.training.fine_tuning import SHARES
+from countgeo.training.finishing import finish, summary_of
 from countgeo.training.learning import Learning
-from countgeo.training.recipe import load_recipe
-from countgeo.training.start import starting_point
-from countgeo.training.teacher import Teaching
-from countgeo.training.trainer import Checkpoint
+from countgeo.training.recipe import Training, load_recipe
+from countgeo.training.start import starting_point, teacher_if_kept
+from countgeo.training.teaching import TeachersPoints, Teaching
 from countgeo.training.unlabelled import open_unlabelled
 from countgeo.training.validation import Validator
-from countgeo_models.card import Calibration, Card
+from countgeo_models.card import Calibration
 from countgeo_models.inference.devices import choose_device
 from countgeo_models.model_file import Model
 from countgeo_models.training.augment import Turns
@@ -42,11 +45,13 @@ _SPARE_S = 10
 class TrainResult:
     out: Path
     validation: Accuracy
-    """Measured on the samples that also set the calibration, so it is slightly optimistic."""
+    """Out of sample. The biases are those that calibration then set out to correct."""
     threshold: float
     working_resolution: str
     steps: int
     seconds: float
+    init_validation: Accuracy | None = None
+    """That of the model of `init`, on the same samples."""
 
 
 @closing_rasters()
@@ -90,81 +95,107 @@ def train(
     if report:
         check_report(Path(report), overwrite, [*as_paths(labels), out])
     earlier = open_model(init) if init else None
+    earlier_card = earlier.model.card if earlier else None
     # A pretrained trunk needs the gentler rates that it was first trained at.
     inherited = earlier.model.card.training if earlier and not recipe else {}
     changes = inherited.get("settings", {}) | {"turns": turns}  # The new labels decide the turns.
     if patch_size is not None:
         changes["patch_px"] = patch_size
     variants = load_recipe(recipe or "fast", **changes)
+    labelled, given = open_labelled_sets(inputs, images, labels, val, val_labels)
+    if not earlier:
+        variants = teacher_if_kept(variants, labelled, working_resolution, patch_size)
     data = Dataset.assemble(
-        *open_labelled_sets(inputs, images, labels, val, val_labels),
+        labelled,
+        given,
         variants.usual,
         working_resolution,
-        earlier.model.card.imagery if earlier else None,
+        earlier_card,
         inputs.resolution,
         seed,
     )
     chosen, start = starting_point(
         variants, data, earlier.model if earlier else None, is_default=not recipe
     )
-    duplicates = duplicate_rule(data.training, chosen.training, data.scale)
-    usual = Length(Calibration().radius_px * data.scale.size, data.scale.in_metres)
-    within = Length.parse(radius, "--radius") if radius else usual
-    check_radius(within, data.validation)
-    prior = earlier.model.card.calibration if earlier else Calibration()
-    validator = Validator(
-        data.validation, data.scale, within, hardware, duplicates, prior, threshold
-    )
+    validator = _validator(data, chosen.training, radius, hardware, threshold)
     settings = data.scale, chosen, earlier and earlier.sha256, seed, steps, budget_s, second_step
     targets = open_unlabelled(data, inputs, adapt_to)
-    checkpoint = Checkpoint(out, repr((countgeo.__version__, data.digest, settings, targets)))
     deadline = started + budget_s - min(_SPARE_S, budget_s / 20)
-    learning = Learning(
-        data, chosen, start, validator, checkpoint, deadline, steps, seed, second_step
-    )
     had_no_download = not (recipe or earlier or chosen.training.teacher)
-    if adapt_to and chosen.training.teacher and not (earlier or second_step or data.counts_only):
-        given = inputs.open_scenes(images)[0]
-        learning = replace(learning, data=Teaching(learning, given, targets).dataset())
+    taught = TeachersPoints()
+    if chosen.training.teacher and not (earlier or second_step or data.counts_only):
+        teaching = Teaching(data, chosen.training, validator, deadline, steps, seed)
+        taught = teaching.label(inputs.open_scenes(images)[0], targets)
     elif adapt_to and not had_no_download:
         raise InputError(
             "--adapt-to needs a teacher, which learns from dots, with a recipe such as fast. It "
-            "cannot go with --init or --second-step."
+            "cannot go with --init or --second-step, or where the teacher is itself the model."
         )
-    model, trainer = learning.run()
-    calibration, accuracy = learning.calibrate(model)
+    identity = countgeo.__version__, data.digest, settings, targets, bool(taught)
+    checkpoint = Checkpoint(out, repr(identity))
+    learned = Learning(
+        data, chosen, start, taught, validator, checkpoint, deadline, steps, seed, second_step
+    ).run(scoring_passes=(len(SHARES) if earlier else 1) + bool(chosen.training.rgb_share))
 
-    history = trainer.history
+    finished = finish(learned, data, validator, earlier_card)
+
     how = {
         "countgeo_version": countgeo.__version__,
         "recipe": "compact"
         if had_no_download
         else Path(recipe or inherited.get("recipe", "fast")).stem,
-        "settings": msgspec.to_builtins(trainer.training),
         "init_sha256": earlier and earlier.sha256,
         "seed": seed,
         "device": hardware.type,
-        "images": len({item.scene.name for item in data.training}),
-        "objects": sum(item.count for item in data.training),
-        "inferred_objects": sum(area.count for area in learning.data.inferred),
-        **{name: value for name, value in vars(history).items() if name != "done"},
+        "inferred_objects": sum(area.count for area in taught.together),
+        **summary_of(learned, data, earlier_card),
     }
-    card = Card(model.card.architecture, model.card.imagery, calibration, asdict(accuracy), how)
-    finished = Model(card, model.network)
+    card, accuracy = msgspec.structs.replace(finished.model.card, training=how), finished.accuracy
+    model = Model(card, finished.model.network)
     with replacing(out) as draft:
-        draft.write_bytes(finished.to_bytes())
+        draft.write_bytes(model.to_bytes())
         check_replaceable(out, overwrite)  # Another run may have finished meanwhile.
         keep_unless_model(out)
     checkpoint.remove()
     if report:
         from countgeo.reporting.accuracy import write_accuracy_report  # It is slow to import.
 
-        counter = Counter(finished, data.scale, device)
-        predictions = only_covered(list(predict_samples(counter, data.validation)))
+        counter = Counter(model, data.scale, device)
         write_accuracy_report(
-            Path(report), overwrite, out, card, counter, predictions, within, options=None
+            Path(report),
+            overwrite,
+            out,
+            card,
+            counter,
+            finished.predictions,
+            accuracy,
+            validator.radius,
+            options=None,
         )
     seconds = round(time.monotonic() - started, 1)
     return TrainResult(
-        out, accuracy, calibration.threshold, str(data.scale), history.steps, seconds
+        out,
+        accuracy,
+        card.calibration.threshold,
+        str(data.scale),
+        card.training["steps"],
+        seconds,
+        finished.init_accuracy,
     )
+
+
+def _validator(
+    data: Dataset,
+    training: Training,
+    radius: str | None,
+    device: torch.device,
+    threshold: float | None,
+) -> Validator:
+    usual = Length(Calibration().radius_px * data.scale.size, data.scale.in_metres)
+    within = Length.parse(radius, "--radius") if radius else usual
+    check_radius(within, data.scored)
+    scene = data.scored[0].scene
+    pixel_m = scene.resolution_m if within.in_metres else None
+    radius_px = within.size / (pixel_m or 1) / data.scale.pixels_of(scene)[0]
+    duplicates = duplicate_rule(data.training, training, data.scale)
+    return Validator(data.scale, within, radius_px, device, duplicates, threshold)

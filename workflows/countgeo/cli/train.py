@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     "--val",
     multiple=True,
     metavar="IMAGES",
-    help="A file, folder or quoted glob to validate on. Repeatable.  [default: hold out an area]",
+    help="A file, folder or quoted glob to validate on. Repeatable.  [default: cross-validate]",
 )
 @click.option("--val-labels", metavar="PATH", help="Their labels.  [default: --labels]")
 @click.option(
@@ -69,8 +69,11 @@ def train(result: "TrainResult") -> None:
     click.echo(f"{result.out}: {result.steps:,} steps in {result.seconds:.0f} s.")
     if accuracy.points:
         click.echo(f"A point needs a score of {result.threshold:.2f}.")
+    if result.init_validation:
+        click.echo("The model of --init, on the same samples as below:")
+        print_accuracy(result.init_validation)
     click.echo(
-        f"On {accuracy.samples:,} validation images or blocks, with {accuracy.objects:,.0f} "
-        "objects:"
+        f"On {accuracy.samples:,} images, plots or blocks that were held out, with "
+        f"{accuracy.objects:,.0f} objects (%bias is from before calibration):"
     )
     print_accuracy(accuracy)

@@ -49,7 +49,8 @@ class Request:
                 f"{stored.path} counts by its points alone, so --no-points leaves nothing."
             )
         fields = inputs.open_fields()
-        scenes, failures, scale = inputs.open_for(card.imagery, sources)
+        rgb_margin = card.calibration.rgb_margin if points else card.calibration.rgb_gsp_margin
+        scenes, failures, scale = inputs.open_for(card.imagery, sources, bool(rgb_margin))
         grouping = Grouping.choose(scenes, overlap, group_by)
         if fields:
             _check_fields(fields, scenes, failures)

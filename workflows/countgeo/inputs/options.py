@@ -71,13 +71,14 @@ class Inputs(SceneOptions, FieldOptions, SharedLabelOptions):
         return open_each(find_images(sources), partial(open_scene, options=self))
 
     def open_for(
-        self, imagery: Imagery, sources: Sources
+        self, imagery: Imagery, sources: Sources, has_rgb_intervals: bool = False
     ) -> tuple[list[Scene], list[SceneError], Scale]:
         """The scenes that a model can count, why it cannot count the rest, and its scale."""
         opened, failures = self.open_scenes(sources)
         scale = working_scale(imagery, opened, self.resolution)
         scenes, unsuited = open_each(opened, lambda scene: prepare_scene(scene, imagery, scale))
-        if imagery.takes_rgb and (rgb := [s.name for s in opened if s.bands.count == 3]):
+        rgb = [scene.name for scene in opened if scene.bands.count == 3]
+        if rgb and imagery.takes_rgb and not has_rgb_intervals:
             log.warning(
                 "%d scenes, such as %s, are read as RGB. The model was calibrated on %d bands, so "
                 "their errors may be larger than the intervals say.",

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from countgeo.counting.counter import Counter
-from countgeo.counting.scoring import SamplePrediction, score
+from countgeo.counting.scoring import Accuracy, SamplePrediction
 from countgeo.inputs.units import Length
 from countgeo.reporting.charts import learning_curve, predicted_against_true
 from countgeo.reporting.examples import choose, illustrate
@@ -25,6 +25,7 @@ def write_accuracy_report(
     card: Card,
     counter: Counter,
     predictions: Sequence[SamplePrediction],
+    accuracy: Accuracy,
     radius: Length,
     options: Mapping[str, object] | None,
 ) -> None:
@@ -43,7 +44,7 @@ def write_accuracy_report(
         "accuracy.html",
         title=model_path.name,
         is_validation=options is None,
-        accuracy=score(predictions, blend, radius),
+        accuracy=accuracy,
         count_is=str(blend),
         scale=str(counter.tiling.scale),
         curve=losses and learning_curve(losses, card.training.get("steps", len(losses))),

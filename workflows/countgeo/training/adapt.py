@@ -12,6 +12,7 @@ from countgeo.inputs.compatibility import MAX_ENLARGEMENT, grey_as_colour
 from countgeo.inputs.units import Length
 from countgeo.training.recipe import Training
 from countgeo_models.card import Calibration
+from countgeo_pipeline.arrays import Floats
 from countgeo_pipeline.geometry.box import Box
 from countgeo_pipeline.imagery.grid import Scale
 from countgeo_pipeline.labels.area import LabelledArea
@@ -26,6 +27,7 @@ _MUCH_REDUCED = 3
 """The downsampling factor at which reading dominates, so a larger network costs little."""
 _EXTRA_DETAIL = 1.7
 """Past `_MUCH_REDUCED`, objects may be kept this many times as large as `object_px`."""
+_CROWDED_PX = 7.5
 _CLOSEST_PERCENT = 3
 _MAX_APART_PX = 10
 _PLENTY_OF_OBJECTS = 10_000
@@ -100,6 +102,17 @@ def is_much_reduced(labelled: list[LabelledArea], scale: Scale) -> bool:
     return scale.size / _native_scale(labelled).size > _MUCH_REDUCED - 0.01
 
 
+def is_crowded(labelled: list[LabelledArea], scale: Scale) -> bool:
+    """Whether many objects stand too close for the teacher's tokens to tell them apart."""
+    return bool(np.percentile(_spacings_px(labelled, scale), 25) < _CROWDED_PX)
+
+
+def _spacings_px(labelled: list[LabelledArea], scale: Scale) -> Floats:
+    """Each dot's distance from its nearest neighbour. There is always one, however far."""
+    distances = [neighbour_distances(a.dots / scale.pixels_of(a.scene)) for a in labelled]
+    return np.concatenate([[1e6], *distances])
+
+
 def enlarged_for_tokens(labelled: list[LabelledArea], scale: Scale) -> Scale:
     """The resolution for the `dinov2` trunk, whose tokens are twice as wide as the heads' cells."""
     coarsest_m = max(max(area.scene.pixel_m or [0]) for area in labelled) if scale.in_metres else 0
@@ -110,12 +123,13 @@ def duplicate_rule(labelled: list[LabelledArea], training: Training, scale: Scal
     """How duplicate points are found: by default, as those closer than nearly all labels stand."""
     apart_px = training.apart_px
     if apart_px == "auto":
-        distances = [neighbour_distances(a.dots / scale.pixels_of(a.scene)) for a in labelled]
-        closest = np.percentile(np.concatenate([[_MAX_APART_PX], *distances]), _CLOSEST_PERCENT)
+        closest = np.percentile(_spacings_px(labelled, scale), _CLOSEST_PERCENT)
         # Merging must gather all the weak points of an object, and those scatter more widely.
         reach = 1.5 if training.merge_duplicates else 1
         apart_px = round(min(float(closest), _MAX_APART_PX) * reach, 1)
-    return Calibration(apart_px=apart_px, merge_duplicates=training.merge_duplicates)
+    return Calibration(
+        apart_px=apart_px, dense_apart_px=apart_px, merge_duplicates=training.merge_duplicates
+    )
 
 
 def _native_scale(labelled: list[LabelledArea]) -> Scale:

@@ -1,9 +1,9 @@
-"""The training set and the validation set."""
+"""The labelled areas that are trained on, and those that are scored."""
 
 import hashlib
 import logging
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,17 +16,17 @@ from countgeo.inputs.compatibility import check_resolution, working_scale
 from countgeo.inputs.options import Inputs, Labels, PathLike
 from countgeo.training.adapt import check_consistent, choose_scale, enlarged_for_tokens
 from countgeo.training.recipe import Recipe
-from countgeo_models.card import Imagery
+from countgeo_models.card import Card
 from countgeo_pipeline.fields.fields import Fields
 from countgeo_pipeline.fields.tables import TABLE_SUFFIXES
 from countgeo_pipeline.imagery.grid import Scale
 from countgeo_pipeline.imagery.scene import Scene
 from countgeo_pipeline.imagery.sources import Sources
 from countgeo_pipeline.labels.area import LabelledArea
-from countgeo_pipeline.labels.holdout import blocks_of, divide, hold_out
+from countgeo_pipeline.labels.folds import Fold, folds_to_score, samples_of
+from countgeo_pipeline.labels.overlaps import divide
 
 _RING_PX = 96
-_MAX_REPEATS = 8
 
 log = logging.getLogger("countgeo")
 
@@ -35,13 +35,11 @@ log = logging.getLogger("countgeo")
 class Dataset:
     training: list[LabelledArea]
     validation: list[LabelledArea]
-    """Cut into blocks, each of which is one sample to score."""
+    """The samples of --val, if it is given."""
+    folds: list[Fold]
+    """Otherwise, the folds of `training` that are scored."""
     scale: Scale
     takes_grey: bool
-    inferred: list[LabelledArea] = field(default_factory=list)
-    """More areas to train on, whose dots are a teacher's points."""
-    inferred_validation: list[LabelledArea] = field(default_factory=list)
-    """Other such areas, which give a first calibration."""
 
     @classmethod
     def assemble(
@@ -50,18 +48,21 @@ class Dataset:
         validation: list[LabelledArea] | None,
         recipe: Recipe,
         working_resolution: str | None,
-        earlier: Imagery | None,
+        earlier: Card | None,
         resolution_m: float | None,
         seed: int,
     ) -> "Dataset":
         if not any(item.count for item in training):
             raise InputError("The training labels hold no objects. Check --labels and --class.")
-        if recipe.trunk.name == "dinov2" and training[0].total is not None:
-            raise InputError("The dinov2 trunk learns only from dots. Choose another --recipe.")
+        trunk = earlier.architecture.trunk if earlier else recipe.trunk
+        if trunk.name == "dinov2" and training[0].total is not None:
+            raise InputError(
+                "The dinov2 trunk learns only from dots. Choose another --recipe or --init."
+            )
         both, takes_grey = check_consistent(training + (validation or []))
         training, given = both[: len(training)], both[len(training) :]
         if earlier and not working_resolution:
-            scale = working_scale(earlier, [item.scene for item in both], resolution_m)
+            scale = working_scale(earlier.imagery, [item.scene for item in both], resolution_m)
         else:
             scale = choose_scale(training, recipe.training, working_resolution)
             if recipe.trunk.name == "dinov2" and not working_resolution:
@@ -70,26 +71,19 @@ class Dataset:
             check_resolution(item.scene, scale)
 
         if validation is None:
-            training, given = hold_out(training, scale, seed)
-        else:
-            training = _apart(training, given)
+            folds = folds_to_score(training, scale, seed, learned_digests(earlier))
+            return cls(training, [], folds, scale, takes_grey)
+        training = _apart(training, given)
         if not any(item.count for item in given):
             raise InputError(
                 "The validation labels hold no objects. Check --val-labels and --class."
             )
-        return cls(
-            training, [b for item in given for b in blocks_of(item, scale)], scale, takes_grey
-        )
+        return cls(training, samples_of(given, scale), [], scale, takes_grey)
 
-    def balanced(self) -> list[LabelledArea]:
-        """The inferred areas, and the labelled ones repeated to make up about half of the whole."""
-        labelled, inferred = (
-            sum(a.region.area for a in part) for part in (self.training, self.inferred)
-        )
-        return (
-            self.training * int(np.clip(round(inferred / labelled), 1, _MAX_REPEATS))
-            + self.inferred
-        )
+    @property
+    def scored(self) -> list[LabelledArea]:
+        """Every sample that the printed figures come from."""
+        return self.validation + [sample for fold in self.folds for sample in fold.held_out]
 
     @property
     def counts_only(self) -> bool:
@@ -103,6 +97,11 @@ class Dataset:
                 repr((item.scene, item.total)).encode() + item.region.wkb + item.dots.tobytes()
             )
         return digest.hexdigest()
+
+
+def learned_digests(card: Card | None) -> set[str]:
+    """The digests of the samples that a model, or one that it began from, has trained on."""
+    return set(card.training.get("sample_digests", ())) if card else set()
 
 
 def open_labelled_sets(

@@ -3,19 +3,22 @@
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from copy import copy
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from countgeo.errors import InputError
 from countgeo_pipeline.arrays import Floats
+from countgeo_pipeline.geometry.box import Box
 from countgeo_pipeline.labels.chunks import Chunk, ChunkPlan
 
 POOL_BYTES = 768 * 2**20
 _SPOT_PX = 16
 _SQUARE_PX = 128
 _STEPS_PER_SWAP = 8
+
+_Key = tuple[str, Box, bytes, float | None]
 
 
 @dataclass(frozen=True)
@@ -28,8 +31,7 @@ class LoadedChunk:
     squares_with_dots: int
 
     @classmethod
-    def read(cls, place: ChunkPlan) -> "LoadedChunk":
-        chunk = place.read()
+    def of(cls, chunk: Chunk) -> "LoadedChunk":
         positions = np.argwhere(chunk.known[::_SPOT_PX, ::_SPOT_PX])[:, ::-1] * _SPOT_PX
         if not len(positions):  # A narrow region can lie between the sampled pixels.
             positions = np.argwhere(chunk.known)[:1, ::-1]
@@ -41,30 +43,52 @@ class LoadedChunk:
 class ChunkPool:
     """The training chunks in memory. If not all fit, a thread reads more, to be swapped in."""
 
-    def __init__(self, places: list[ChunkPlan], seed: int, fill_s: float | None) -> None:
-        """Fill the pool, for at most `fill_s` seconds. With None, the clock affects nothing."""
+    def __init__(
+        self,
+        places: list[ChunkPlan],
+        seed: int,
+        fill_s: float | None,
+        earlier: "ChunkPool | None" = None,
+        parts: int = 1,
+    ) -> None:
+        """Fill the pool, for at most `fill_s` seconds. With None, the clock affects nothing.
+
+        An `earlier` pool is closed, and its chunks are not read again. With `parts`, this is one of
+        so many pools that share the memory.
+        """
+        self._room = POOL_BYTES // parts
         self.loaded: list[LoadedChunk] = []
         self._places, self._rng = places, np.random.default_rng(seed)
         self._repeatable = fill_s is None
         self._reader = ThreadPoolExecutor(1, thread_name_prefix="countgeo-reader")
-        self._fits = sum(place.bytes for place in places) <= POOL_BYTES
+        sizes = {_key(place): place.bytes for place in places}
+        self._fits = sum(sizes.values()) <= self._room
+        self._chunks: dict[_Key, Chunk] = {}
+        if earlier:
+            chunks = earlier._chunks
+            earlier.close()
+            self._chunks = {key: chunks[key] for key in sizes if self._fits and key in chunks}
+            del chunks
         self._upcoming = iter(places) if self._fits else self._passes()
         self._bytes = 0
         self._steps = 0
         self._read_next()
         deadline = time.monotonic() + (np.inf if fill_s is None else fill_s)
-        while (
-            self._next
-            and self._bytes < POOL_BYTES
-            and (time.monotonic() < deadline or not self.loaded)
-        ):
-            self._take()
-        if not self.loaded:
-            raise InputError("The labelled areas hold no valid pixels. Check the images' no-data.")
+        with ExitStack() as on_error:
+            on_error.callback(self.close)
+            while self._next and self._bytes < self._room:
+                if self.loaded and time.monotonic() >= deadline:
+                    break
+                self._take()
+            if not self.loaded:
+                raise InputError(
+                    "The labelled areas hold no valid pixels. Check the images' no-data."
+                )
+            on_error.pop_all()
 
     def close(self) -> None:
         self._reader.shutdown(cancel_futures=True)
-        self.loaded = []
+        self.loaded, self._chunks = [], {}
 
     @property
     def labelled_px(self) -> int:
@@ -77,18 +101,10 @@ class ChunkPool:
         occupied_px = sum(loaded.squares_with_dots for loaded in self.loaded) * _SQUARE_PX**2
         return max(1 - occupied_px / self.labelled_px, 0)
 
-    def split(self, parts: int) -> list["ChunkPool"]:
-        """Unchanging pools that each hold a run of the chunks now in memory."""
-        pools = []
-        for run in np.array_split(np.arange(len(self.loaded)), min(parts, len(self.loaded))):
-            pools.append(pool := copy(self))
-            pool.loaded, pool._next = [self.loaded[index] for index in run], None
-        return pools
-
     def refresh(self) -> bool:
         """Take in the next chunk if one is due, and say if so. Call this at every step."""
         self._steps += 1
-        due = self._bytes < POOL_BYTES or not self._steps % _STEPS_PER_SWAP
+        due = self._bytes < self._room or not self._steps % _STEPS_PER_SWAP
         if not (self._next and due and (self._repeatable or self._next.done())):
             return False
         self._take()
@@ -99,14 +115,23 @@ class ChunkPool:
         loaded = self._next.result()
         self._read_next()
         if len(loaded.positions):
-            while self.loaded and self._bytes >= POOL_BYTES:
+            while self.loaded and self._bytes >= self._room:
                 self._bytes -= _size(self.loaded.pop(self._rng.integers(len(self.loaded))))
             self.loaded.append(loaded)
-            self._bytes += _size(loaded)
+            self._bytes += 0 if self._fits else _size(loaded)
 
     def _read_next(self) -> None:
         place = next(self._upcoming, None)
-        self._next = self._reader.submit(LoadedChunk.read, place) if place else None
+        self._next = self._reader.submit(self._read, place) if place else None
+
+    def _read(self, place: ChunkPlan) -> LoadedChunk:
+        if not self._fits:
+            return LoadedChunk.of(place.read())
+        if (key := _key(place)) not in self._chunks:
+            self._chunks[key] = place.read()
+        return LoadedChunk.of(
+            replace(self._chunks[key], dots=place.dots, negatives=place.negatives)
+        )
 
     def _passes(self) -> Iterator[ChunkPlan]:
         """Endless random samples of the chunks, each of the pool's size, in file order.
@@ -115,12 +140,17 @@ class ChunkPool:
         """
         occupied = np.array([len(place.dots) > 0 for place in self._places])
         size = np.array([place.bytes for place in self._places])
-        chance = np.full(len(size), POOL_BYTES / size.sum())
+        chance = np.full(len(size), self._room / size.sum())
         if occupied.any():
-            chance[occupied] = max(chance[0], POOL_BYTES / 2 / size[occupied].sum())
+            chance[occupied] = max(chance[0], self._room / 2 / size[occupied].sum())
         while True:
             for index in np.flatnonzero(self._rng.random(len(size)) < chance):
                 yield self._places[index]
+
+
+def _key(place: ChunkPlan) -> _Key:
+    """What a chunk's pixels and masks depend on. Its dots are not a part of this."""
+    return place.labelled.scene.name, place.box, place.region.wkb, place.labelled.total
 
 
 def _size(loaded: LoadedChunk) -> int:

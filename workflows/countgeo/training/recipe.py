@@ -23,7 +23,9 @@ class Training(Augmentation, frozen=True):
     pretrained: str = ""
     """The trunk's starting weights: a name on the Hugging Face Hub, or a file."""
     teacher: str = ""
-    """The recipe of a model that labels the unlabelled imagery for this one, with --adapt-to."""
+    """The recipe of a model that labels the unlabelled imagery for this one."""
+    keep_teacher: bool = False
+    """Whether the teacher itself is the model, where one can learn from the labels."""
     object_px: Annotated[float, Meta(ge=0)] = 14
     """The working resolution makes objects about this large. With 0, images stay as they are."""
     patch_px: Pixels = 128
@@ -44,6 +46,11 @@ class Training(Augmentation, frozen=True):
     frozen_share: Share = 0
     """The last part of the schedule, in which batch norms use their running means."""
     gradient_clip: Annotated[float, Meta(gt=0)] = 2
+
+    def unspoiled(self) -> "Training":
+        """These settings, with patches that are only turned, scaled and recoloured."""
+        shares = ("blank", "shade", "rgb", "clip", "haze", "jpeg")
+        return msgspec.structs.replace(self, **{f"{s}_share": 0 for s in shares})
 
 
 class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
@@ -78,6 +85,9 @@ def load_recipe(name: str | Path, **training: object) -> RecipeVariants:
     Each value in `training` that is not None overrides the setting of its name.
     """
     fast, *rest = _lineage(name)
+    for base in rest[:-1]:  # It is not inherited, or a file's own settings would never be used.
+        if isinstance(base.get("training"), dict):
+            base["training"].pop("keep_teacher", None)
     compact = _read(_find("compact", BUILT_IN))
     overrides = {"training": {key: value for key, value in training.items() if value is not None}}
     try:

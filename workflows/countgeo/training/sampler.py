@@ -15,8 +15,7 @@ from countgeo_pipeline.arrays import Floats, Pixels
 from countgeo_pipeline.geometry.box import Box
 from countgeo_pipeline.labels.chunks import Chunk
 
-_OVERHANG_PX = 16
-"""How far a patch may extend past an image's edge, so that the network sees edges too."""
+OVERHANG_PX = 16
 _COUNTED_BATCH = 4
 _MAX_BATCH_PX = 2**20
 
@@ -26,7 +25,16 @@ class BatchSource(Protocol):
 
 
 class Sampler:
-    def __init__(self, pool: ChunkPool, training: Training, network: Network, seed: int) -> None:
+    def __init__(
+        self,
+        pool: ChunkPool,
+        training: Training,
+        network: Network,
+        seed: int,
+        overhang_px: int = OVERHANG_PX,
+    ) -> None:
+        """A patch may extend `overhang_px` past an image, so that the network sees edges too."""
+        self._overhang_px = overhang_px
         self._pool, self._training, self._network = pool, training, network
         self._rng = np.random.default_rng(seed)
         self._colours = network.mean.cpu(), network.spread.cpu()
@@ -68,7 +76,7 @@ class Sampler:
             loaded, place = self._draw(on_object)
             centre = place + rng.uniform(-1, 1, 2) * (0.4 * side if on_object else 16)
             middle = np.array(loaded.chunk.valid.shape[::-1]) / 2
-            leeway = np.maximum(middle - side / 2, 0) + _OVERHANG_PX
+            leeway = np.maximum(middle - side / 2, 0) + self._overhang_px
             picks.append((loaded.chunk, centre.clip(middle - leeway, middle + leeway).round()))
         return side, picks
 
@@ -89,7 +97,7 @@ class Sampler:
         while len(chunks) * side**2 < np.clip(least * side**2, wanted_px, most_px):
             chunks.append(loaded[self._rng.integers(len(loaded))].chunk)
             shape = chunks[-1].valid.shape
-            span = math.hypot(*shape) if training.turns == "any" else max(shape)
+            span = math.hypot(*shape)
             side = max(side, math.ceil((span + 16) * math.exp(training.scale_jitter)))
         centres = [
             np.array(chunk.valid.shape[::-1]) // 2 + self._rng.integers(-4, 5, 2)

@@ -1,138 +1,128 @@
-"""Labelling unlabelled imagery with a teacher, for the fast network to learn from.
+"""The teacher: heads on frozen DINOv2 features, one for each fold, which vote on every point."""
 
-The teacher learns much more from a few labels than the fast network can, and is far slower at
-counting. The fast network that learns from its points keeps most of that gain.
-"""
-
-import logging
-import math
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
 
 import numpy as np
 import shapely
+import torch
 
-from countgeo.counting.counter import Counter
-from countgeo.errors import InputError, ModelError
-from countgeo.inputs.compatibility import prepare_scene
-from countgeo.progress import progress
-from countgeo.training.adapt import enlarged_for_tokens
-from countgeo.training.dataset import Dataset
-from countgeo.training.learning import Learning
-from countgeo.training.recipe import load_recipe
-from countgeo.training.start import pretrained_weights
-from countgeo.training.teacher_fit import fit_teacher
-from countgeo.training.unlabelled import draw_squares, has_imagery, unlabelled_areas
-from countgeo_models.card import Imagery
-from countgeo_pipeline.errors import SceneError
+from countgeo.training.recipe import Training
+from countgeo.training.schedule import Labels, Stage
+from countgeo.training.token_cache import TokenCache, frozen_tokens
+from countgeo.training.trainer import Trainer
+from countgeo_models.card import Calibration
+from countgeo_models.inference.duplicates import MIN_MERGED_SCORE, without_duplicates
+from countgeo_models.network.network import Network
+from countgeo_models.network.pet.quadtree import Queries
+from countgeo_models.training.weights import copy_of
 from countgeo_pipeline.geometry.box import Box
+from countgeo_pipeline.geometry.points import Points
 from countgeo_pipeline.imagery.grid import Grid, Scale
-from countgeo_pipeline.imagery.scene import Scene
 from countgeo_pipeline.imagery.window import read_mosaic
 from countgeo_pipeline.labels.area import LabelledArea
 
-_CACHING, _LABELLING = 0.15, 0.2
-"""The most of the training time for computing the teacher's features, and for labelling."""
-_MIN_SECONDS = 100
-_MIN_F = 0.3
-_PROBED_SQUARES = 24
-_CALIBRATION_SQUARES = 12
-
-log = logging.getLogger("countgeo")
+MIN_STEPS = 150
+_ONE_BLOCK_PX = 2**20
 
 
 @dataclass(frozen=True)
-class Teaching:
-    student: Learning
-    given: list[Scene]
-    """The images given to `train`. Any part of them may be unlabelled."""
-    adapt_to: list[Scene]
+class Votes:
+    """What the teacher found in one area, before any threshold. Positions are the scene's."""
 
-    def dataset(self) -> Dataset:
-        """The student's dataset, with as many areas as the teacher has had time to label."""
-        data = self.student.data
-        scale = enlarged_for_tokens(data.training, data.scale)
-        groups = unlabelled_areas(data, self.adapt_to, self.given)
-        probed = islice(draw_squares(groups, scale, self.student.seed), _PROBED_SQUARES)
-        if not any(map(has_imagery, probed)):
-            log.warning("The scenes of --adapt-to have no imagery outside the labelled areas.")
-            return data
-        try:
-            counter, imagery, available_s = self._fit(scale)
-        except (ModelError, SceneError) as error:
-            log.warning(
-                "Training without a teacher, so only the labelled areas are learned from. With few "
-                "labels, or on imagery that differs, counts will be less accurate. %s",
-                error,
-            )
-            return data
+    area: LabelledArea
+    by_fold: list[Points]
+    together: Points
+    windows: int
+    """How many windows DINOv2 ran on."""
 
-        squares = filter(has_imagery, draw_squares(groups, scale, self.student.seed))
-        inferred, windows, started = [], 0, time.monotonic()
-        with progress("Labelling") as report:
-            for area, cost in _labelled_by(counter, imagery, squares):
-                inferred.append(area)
-                windows += cost
-                steps, elapsed_s = self.student.steps, time.monotonic() - started
-                done = windows / steps if steps else elapsed_s / (_LABELLING * available_s)
-                report(done, area.scene.name)
-                if done >= 1:
-                    break
-        log.info("The teacher found %d more objects.", sum(area.count for area in inferred))
-        held_out = range(5, len(inferred), 6)[:_CALIBRATION_SQUARES]
-        training = [area for at, area in enumerate(inferred) if at not in held_out]
-        return replace(data, inferred=training, inferred_validation=[inferred[i] for i in held_out])
 
-    def _fit(self, scale: Scale) -> tuple[Counter, Imagery, float]:
-        """The trained teacher, its imagery, and the seconds that training had when it began."""
-        student = self.student
-        recipe = load_recipe(
-            student.recipe.training.teacher, turns=student.recipe.training.turns
-        ).usual
-        if recipe.trunk.name != "dinov2" or "pet" not in recipe.heads:
-            raise InputError(
-                f"The teacher {student.recipe.training.teacher} needs the dinov2 trunk, and PET."
-            )
-        if not student.steps and student.deadline - time.monotonic() < _MIN_SECONDS:
-            raise ModelError("Pass a longer --max-time.")
-        weights = pretrained_weights(recipe)
-        available_s = max(student.deadline - time.monotonic(), 1)
-        log.info("First a teacher learns from the labels, to label the rest of the imagery.")
-        data, validator = (
-            replace(student.data, scale=scale),
-            replace(student.validator, scale=scale),
+@dataclass(frozen=True)
+class Teacher:
+    networks: list[Network]
+    """They share the frozen part. Each has seen nothing of the fold at its index."""
+    scale: Scale
+    duplicates: Calibration
+
+    @classmethod
+    def fit(
+        cls,
+        untrained: Network,
+        cache: TokenCache,
+        folds: int,
+        training: Training,
+        scale: Scale,
+        duplicates: Calibration,
+    ) -> "Teacher":
+        """Train on cached features alone, which takes seconds."""
+        networks = [copy_of(untrained) for _ in range(folds)]
+        for fold, network in enumerate(networks):
+            rest = cache.without(fold)
+            trainer = Trainer(network, training, Stage(Labels.FOLD, 1))
+            for _ in trainer.run(rest, np.inf, max(MIN_STEPS, 2 * len(rest.windows))):
+                pass
+        return cls([network.eval() for network in networks], scale, duplicates)
+
+    @torch.no_grad()
+    def vote(self, area: LabelledArea) -> Votes:
+        """Find points in an area of a few windows. DINOv2 runs once for all the networks."""
+        first, grid = self.networks[0], Grid.of(area.scene, self.scale)
+        step, halo_px = first.trunk.window_px, first.halo_px
+        corners = grid.from_scene(shapely.get_coordinates(area.region), area.scene)
+        low = corners.min(axis=0).round()
+        windows = np.ceil((corners.max(axis=0) - low - 2) / step).clip(1)
+        box = Box(*np.r_[low, low + windows * step].astype(int).tolist()).grown(halo_px)
+        read, side = read_mosaic([area.scene], grid, box), step + 2 * halo_px
+        pixels, valid = (
+            torch.from_numpy(planes)
+            .to(first.mean.device)
+            .unfold(1, side, step)
+            .unfold(2, side, step)
+            .flatten(1, 2)
+            .transpose(0, 1)
+            for planes in (read.pixels, read.valid[None])
         )
-        caching_s = math.inf if student.steps else _CACHING * available_s
-        model, f = fit_teacher(data, recipe, weights, validator, student.seed, caching_s)
-        if f < _MIN_F:
-            raise ModelError(f"Its points had an F of only {f:.2f} in cross-validation.")
-        threshold = model.card.calibration.threshold
-        log.info(
-            "The teacher has a cross-validated F of %.2f, at a threshold of %.2f.", f, threshold
+        tokens, scaled = (
+            frozen_tokens(first, pixels, valid[:, 0]),
+            first.scaled(pixels, valid[:, 0]),
         )
-        return Counter(model, scale, validator.device), model.card.imagery, available_s
+        index = torch.arange(len(pixels), device=pixels.device)
+        origins = step * torch.stack([index % int(windows[0]), index // int(windows[0])], 1)
+        found = []
+        for network in self.networks:
+            assert network.pet
+            encoding = network.pet.encode(
+                network.trunk(scaled, tokens.float()).without_halo(halo_px)
+            )
+            queries = network.pet.decode(encoding, encoding.split_logits > 0)
+            moved = origins[queries.image]
+            found.append(
+                replace(queries, anchor=queries.anchor + moved, point=queries.point + moved)
+            )
+
+        def points(voters: Sequence[Queries]) -> Points:
+            merged = self._merged(voters)
+            xy = grid.to_scene(merged.xy + low, area.scene)
+            return merged.moved_to(xy)[shapely.contains_xy(area.region, xy)]
+
+        return Votes(area, [points([each]) for each in found], points(found), len(pixels))
+
+    def _merged(self, voters: Sequence[Queries]) -> Points:
+        queries = Queries.concatenate(voters)
+        queries = queries[queries.logit.sigmoid() >= MIN_MERGED_SCORE]
+        scores = queries.logit.sigmoid() / len(voters)
+        anchors, xy, votes = (
+            values.cpu().numpy() for values in (queries.anchor, queries.point, scores)
+        )
+        points = Points(*without_duplicates(anchors, xy, votes, self.duplicates, _ONE_BLOCK_PX))
+        return points[points.scores > 0]
 
 
-def _labelled_by(
-    counter: Counter, imagery: Imagery, squares: Iterable[LabelledArea]
-) -> Iterator[tuple[LabelledArea, int]]:
-    """Each square with the teacher's points as its dots, and the number of windows that it took."""
-    tiling, unusable = counter.tiling, set[str]()
-    for square in (square for square in squares if square.scene.name not in unusable):
-        try:
-            scene = prepare_scene(square.scene, imagery, tiling.scale)
-            grid = Grid.of(scene, tiling.scale)
-            corners = grid.from_scene(shapely.get_coordinates(square.region), scene)
-            left, top = corners.min(axis=0).round().astype(int).tolist()
-            windows = np.ceil((corners.max(axis=0) - (left, top) - 2) / tiling.block_px).astype(int)
-            right, bottom = ((left, top) + windows.clip(1) * tiling.block_px).tolist()
-            box = Box(left, top, right, bottom)
-            window = read_mosaic([scene], grid, box.grown(tiling.halo_px))
-        except SceneError as error:
-            log.warning("%s The teacher leaves it out.", error)
-            unusable.add(square.scene.name)
-            continue
-        dots = grid.to_scene(counter.predict([window])[0].points.xy + box.corner, scene)
-        yield LabelledArea(scene, scene.frame, dots).within(square.region), int(windows.prod())
+def threshold_for(found: Iterable[Points], count: float) -> float:
+    """The score that `count` of the points reach, kept between 0.05 and 0.6.
+
+    Where objects are easy, scores crowd near 1, and a threshold among them would be arbitrary.
+    """
+    scores = np.sort(np.concatenate([[0], *(points.scores for points in found)]))[::-1]
+    at = min(round(count), len(scores) - 1)
+    return float(np.clip(scores[max(at - 1, 0) : at + 1].mean(), 0.05, 0.6))

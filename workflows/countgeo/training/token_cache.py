@@ -15,7 +15,7 @@ from torch import Tensor
 from countgeo.progress import progress
 from countgeo.training.pool import ChunkPool
 from countgeo.training.recipe import Training
-from countgeo.training.sampler import Sampler
+from countgeo.training.sampler import OVERHANG_PX, Sampler
 from countgeo_models.inference.devices import computes_bf16
 from countgeo_models.network.architecture import CELL_PX
 from countgeo_models.network.dinov2 import TOKEN_PX, Dinov2Trunk
@@ -23,9 +23,11 @@ from countgeo_models.network.network import Network
 from countgeo_models.training.augment import Batch
 
 MAX_BYTES = 1536 * 2**20
-_VIEWS = 6
+_VIEWS = 4
 """More augmented views of each labelled pixel than this teach little more."""
 _WINDOWS_AT_ONCE = 4
+_FIRST_WINDOWS = 8
+_STEPS_PER_RENEWAL = 6
 _CHANNEL_DROPOUT = 0.2
 
 
@@ -42,64 +44,74 @@ class Window:
     """The index of the pool that it came from."""
 
 
-class TokenCache:
-    """Stands in for a `Sampler`, and draws its patches from the cached windows."""
+def frozen_tokens(network: Network, pixels: Tensor, valid: Tensor) -> Tensor:
+    """DINOv2's tokens for a batch of unscaled windows, in half precision."""
+    trunk, device = network.trunk, network.mean.device
+    assert isinstance(trunk, Dinov2Trunk)
+    with torch.autocast(device.type, torch.bfloat16, computes_bf16(device)):
+        return trunk.tokens(network.scaled(pixels, valid)).half()
 
-    def __init__(
-        self,
-        pools: list[ChunkPool],
-        training: Training,
-        network: Network,
-        seed: int,
-        seconds: float,
-    ) -> None:
-        """Fill the cache for at most `seconds`, from each of `pools` in proportion to its area."""
-        trunk = network.trunk
-        assert isinstance(trunk, Dinov2Trunk)
-        self._training, self._device = training, network.mean.device
+
+class TokenCache:
+    """Stands in for a `Sampler`, and draws its patches from cached windows."""
+
+    def __init__(self, training: Training, network: Network, seed: int) -> None:
+        assert isinstance(network.trunk, Dinov2Trunk)
+        self._training, self._network, self._trunk = training, network, network.trunk
         self._generator = torch.Generator().manual_seed(seed)
         self.windows: list[Window] = []
-        side, started = trunk.window_px + 2 * network.halo_px, time.monotonic()
-        whole = msgspec.structs.replace(training, patch_px=side, batch=_WINDOWS_AT_ONCE)
-        samplers = [Sampler(pool, whole, network, seed + at) for at, pool in enumerate(pools)]
+        self._side = self._trunk.window_px + 2 * network.halo_px
+        tokens = (self._side // TOKEN_PX) ** 2 * len(self._trunk.token_mean)
+        self._room = MAX_BYTES // (self._side**2 * (4 * len(network.mean) + 1) + 2 * tokens)
+
+    def fill(self, pools: list[ChunkPool], seconds: float) -> None:
+        """Fill the cache for at most `seconds`, from each of `pools` in proportion to its area."""
+        samplers, started = [self._sampler(p, _WINDOWS_AT_ONCE) for p in pools], time.monotonic()
         areas_px, drawn = np.array([pool.labelled_px for pool in pools]), np.zeros(len(pools))
-        tokens = (side // TOKEN_PX) ** 2 * len(trunk.token_mean)
-        room = MAX_BYTES // (side**2 * (4 * len(network.mean) + 1) + 2 * tokens)
-        wanted = min(max(math.ceil(_VIEWS * areas_px.sum() / side**2), 4 * _VIEWS), room)
+        wanted = min(max(math.ceil(_VIEWS * areas_px.sum() / self._side**2), 24), self._room)
         with progress("Computing features") as report:
             done = 0.0
             while done < 1 or not (self.windows and drawn.all()):
                 drawn[source := int((drawn / areas_px).argmin())] += 1
-                self._add(samplers[source].draw(1)[0](), source, network, trunk)
+                self.windows += self._cached(samplers[source].draw(1)[0](), source)
                 done = max(len(self.windows) / wanted, (time.monotonic() - started) / seconds)
                 report(done, f"{len(self.windows)} windows")
-        if not trunk.token_mean.any():  # A model that is fine-tuned keeps its own scaling.
-            self._standardise(trunk)
+        self._standardise()
 
     def without(self, source: int) -> "TokenCache":
+        """The windows of the other pools, with a random generator of their own."""
         rest = copy(self)
         rest.windows = [window for window in self.windows if window.source != source]
+        rest._generator = torch.Generator().manual_seed(self._seed())
         return rest
 
     def draw(self, parts: int) -> list[Callable[[], Batch]]:
-        seeds = torch.randint(2**62, (parts,), generator=self._generator).tolist()
         sizes = ((self._training.batch + part) // parts for part in range(parts))
-        return [partial(self._batch, size, seed) for size, seed in zip(sizes, seeds, strict=True)]
+        return [partial(self._batch, size, self._seed()) for size in sizes]
 
-    def _add(self, batch: Batch, source: int, network: Network, trunk: Dinov2Trunk) -> None:
-        with torch.autocast(self._device.type, torch.bfloat16, computes_bf16(self._device)):
-            tokens = trunk.tokens(network.scaled(batch.pixels, batch.valid)).half()
+    def _seed(self) -> int:
+        return int(torch.randint(2**62, (), generator=self._generator))
+
+    def _sampler(self, pool: ChunkPool, batch: int, overhang_px: int = OVERHANG_PX) -> Sampler:
+        whole = msgspec.structs.replace(self._training, patch_px=self._side, batch=batch)
+        return Sampler(pool, whole, self._network, self._seed(), overhang_px)
+
+    def _cached(self, batch: Batch, source: int) -> list[Window]:
+        tokens = frozen_tokens(self._network, batch.pixels, batch.valid)
         windows = zip(batch.pixels, batch.valid, batch.known, batch.dots, tokens, strict=True)
-        for pixels, valid, known, dots, its_tokens in windows:
-            if known.any():
-                parts = pixels.cpu(), valid.cpu(), known.cpu(), dots.cpu(), its_tokens.cpu()
-                self.windows.append(Window(*parts, source))
+        return [
+            Window(pixels.cpu(), valid.cpu(), known.cpu(), dots.cpu(), its_tokens.cpu(), source)
+            for pixels, valid, known, dots, its_tokens in windows
+            if known.any()
+        ]
 
-    def _standardise(self, trunk: Dinov2Trunk) -> None:
+    def _standardise(self) -> None:
+        if self._trunk.token_mean.any():  # A network that has trained before keeps its scaling.
+            return
         sample = torch.stack([window.tokens[:, ::4, ::4] for window in self.windows]).float()
         std, mean = (values[0] for values in torch.std_mean(sample, (0, 2, 3), keepdim=True))
-        trunk.token_mean.copy_(mean)
-        trunk.token_std.copy_(std.clamp_(min=1e-3))
+        self._trunk.token_mean.copy_(mean)
+        self._trunk.token_std.copy_(std.clamp_(min=1e-3))
         for window in self.windows:
             window.tokens.copy_((window.tokens - mean) / std)
 
@@ -114,7 +126,8 @@ class TokenCache:
         kept = torch.rand(*tokens.shape[:2], 1, 1, generator=generator) > _CHANNEL_DROPOUT
         tokens = tokens * (kept / (1 - _CHANNEL_DROPOUT))
         dots = [crop.dots for crop in crops]
-        return Batch(pixels, valid, known, dots, None, generator, tokens).to(self._device)
+        batch = Batch(pixels, valid, known, dots, None, tokens)
+        return batch.to(self._network.mean.device)
 
     def _crop(self, window: Window, on_object: bool, generator: torch.Generator) -> Window:
         """A patch of whole tokens, around a random dot or a random labelled cell."""
@@ -139,3 +152,34 @@ class TokenCache:
             cut(window.tokens, TOKEN_PX),
             window.source,
         )
+
+
+class TokenStream(TokenCache):
+    """A cache that takes in new windows as training goes, and drops its oldest when it is full."""
+
+    def __init__(self, pool: ChunkPool, training: Training, network: Network, seed: int) -> None:
+        super().__init__(training, network, seed)
+        # The windows that count are fixed to the map, so those at a scene's edge are much blank.
+        self._feed, self._steps = self._sampler(pool, 2, self._side // 2), 0
+        self._arrivals: list[list[Window]] = []
+        while len(self.windows) < _FIRST_WINDOWS:
+            self.windows += self._cached(self._feed.draw(1)[0](), 0)
+        self._standardise()
+
+    def draw(self, parts: int) -> list[Callable[[], Batch]]:
+        """The last step's batches are made by now, so the windows can change without a race."""
+        self.windows += [window for arrived in self._arrivals for window in arrived]
+        del self.windows[: -self._room]
+        self._steps += 1
+        self._arrivals, makers = [], super().draw(parts)
+        if not self._steps % _STEPS_PER_RENEWAL:
+            for part, patches in enumerate(self._feed.draw(min(parts, 2))):
+                self._arrivals.append([])
+                makers[part] = partial(self._renew, patches, self._arrivals[-1], makers[part])
+        return makers
+
+    def _renew(
+        self, patches: Callable[[], Batch], arrived: list[Window], then: Callable[[], Batch]
+    ) -> Batch:
+        arrived += self._cached(patches(), 0)
+        return then()

@@ -1,13 +1,10 @@
 """The training loop, on a schedule that ends when its time or its steps do."""
 
-import logging
 import math
-import pickle
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,15 +12,12 @@ import torch
 from countgeo.training.gradients import ThreadedGradients
 from countgeo.training.recipe import Training
 from countgeo.training.sampler import BatchSource
+from countgeo.training.schedule import Stage
 from countgeo_models.network.network import Network
 from countgeo_models.training.objective import build_optimisers
-from countgeo_pipeline.output.files import replacing
 
 _WARM_UP = 0.03
 _CURVE_POINTS = 50
-_SAVE_EVERY_S = 30
-
-log = logging.getLogger("countgeo")
 
 
 @dataclass
@@ -35,12 +29,13 @@ class History:
     waiting_s: float = 0
     """How much of `seconds` the network spent waiting for patches."""
     losses: list[float] = field(default_factory=list)
-    """The mean loss in each fiftieth of the schedule."""
+    """The mean loss in each fiftieth of the whole run."""
 
 
 class Trainer:
-    def __init__(self, network: Network, training: Training) -> None:
+    def __init__(self, network: Network, training: Training, stage: Stage) -> None:
         self.network, self.training, self.history = network, training, History()
+        self._stage = stage
         self._optimisers = build_optimisers(
             network,
             muon=training.optimiser == "muon",
@@ -63,7 +58,7 @@ class Trainer:
         recent: list[torch.Tensor] = []
         while history.done < 1:
             began = time.monotonic()
-            if self.network.training and history.done >= 1 - self.training.frozen_share:
+            if self.network.training and self._rate <= self.training.frozen_share:
                 gradients.freeze_norms()
             loss, waiting_s = gradients.set_gradients()
             self._descend()
@@ -77,7 +72,7 @@ class Trainer:
             else:  # Stop where one more step would overrun.
                 elapsed = 2 * time.monotonic() - began - start
                 history.done = 1 - (1 - first) * max(1 - elapsed / max(seconds, 1e-3), 0)
-            if history.done * _CURVE_POINTS >= len(history.losses) + 1:
+            if history.done * self._stage.share * _CURVE_POINTS >= len(history.losses) + 1:
                 history.losses.append(round(torch.stack(recent).mean().item(), 4))
                 recent.clear()
                 if not math.isfinite(history.losses[-1]):
@@ -98,47 +93,18 @@ class Trainer:
         self._groups = [group for o in self._optimisers for group in o.param_groups]
         self.history = History(**state["history"])
 
+    @property
+    def _rate(self) -> float:
+        first, last = self._stage.rates
+        return first + (last - first) * self.history.done
+
     def _descend(self) -> None:
-        """One step, at a rate that rises briefly and then falls in a straight line to nothing."""
-        done = self.history.done
+        """One step, at a rate that rises briefly and then falls in a straight line."""
+        warmed = 0.01 + self.history.done / _WARM_UP
         for group, peak in zip(self._groups, self._peak_rates, strict=True):
-            group["lr"] = peak * min(0.01 + done / _WARM_UP, 1 - done)
+            group["lr"] = peak * self._rate * min(warmed, 1)
         torch.nn.utils.clip_grad_norm_(
             self.network.parameters(), self.training.gradient_clip, foreach=True
         )
         for optimiser in self._optimisers:
             optimiser.step()
-
-
-@dataclass
-class Checkpoint:
-    """A trainer's state, saved beside the output so that the same command can resume the run."""
-
-    out: Path
-    identity: str
-    """Changes with the data and the settings. Another run's checkpoint is never resumed."""
-    _saved: float = field(default_factory=time.monotonic)
-
-    @property
-    def path(self) -> Path:
-        return self.out.with_name(f".{self.out.name}.checkpoint")
-
-    def resume(self, trainer: Trainer) -> None:
-        try:
-            state = torch.load(self.path, map_location="cpu", weights_only=True)
-        except (FileNotFoundError, EOFError, RuntimeError, pickle.UnpicklingError):
-            return
-        if state["identity"] == self.identity:
-            trainer.restore(state)
-            log.info("Resuming a stopped run from %.0f%%.", 100 * trainer.history.done)
-        else:
-            log.warning("A stopped run had other data or options, so training starts afresh.")
-
-    def save_if_due(self, trainer: Trainer) -> None:
-        if time.monotonic() - self._saved >= _SAVE_EVERY_S:
-            with replacing(self.path) as draft:
-                torch.save(trainer.state() | {"identity": self.identity}, draft)
-            self._saved = time.monotonic()
-
-    def remove(self) -> None:
-        self.path.unlink(missing_ok=True)

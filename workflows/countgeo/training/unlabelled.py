@@ -1,6 +1,5 @@
 """Drawing squares at random from the imagery that has no labels."""
 
-import math
 import os
 from collections.abc import Iterator
 from itertools import chain, zip_longest
@@ -19,7 +18,7 @@ from countgeo_pipeline.imagery.reader import read_window
 from countgeo_pipeline.imagery.scene import Scene
 from countgeo_pipeline.imagery.sources import Sources
 from countgeo_pipeline.labels.area import LabelledArea
-from countgeo_pipeline.labels.holdout import divide
+from countgeo_pipeline.labels.overlaps import divide
 
 _SQUARE_PX = 512
 _MAX_SQUARES = 4096
@@ -64,10 +63,6 @@ def has_imagery(square: LabelledArea) -> bool:
         )
     except SceneError:
         return False
-
-
-def area_px(areas: list[LabelledArea], scale: Scale) -> float:
-    return float(sum(a.region.area / math.prod(scale.pixels_of(a.scene)) for a in areas))
 
 
 def _draw(

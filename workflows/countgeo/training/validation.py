@@ -1,203 +1,239 @@
-"""Validation: set the threshold, remove the count's bias, and say how good the model is."""
+"""Scoring networks on samples that they never trained on.
+
+The calibration and the intervals are fitted to those same samples. So each group of samples is
+scored with what was fitted to the other groups.
+"""
 
 import logging
+import math
 import time
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
 import torch
 
-from countgeo.counting.counter import Counter, blend_for
-from countgeo.counting.scoring import Accuracy, SamplePrediction, only_covered, score
+from countgeo.counting.counter import Counter
+from countgeo.counting.scoring import (
+    Accuracy,
+    SamplePrediction,
+    only_covered,
+    predict_samples,
+    score,
+)
+from countgeo.inputs.compatibility import as_rgb
 from countgeo.inputs.units import Length
-from countgeo.training.intervals import fit_margins, read_samples
-from countgeo_models.card import Calibration
+from countgeo.training.calibration import (
+    ENOUGH_OBJECTS,
+    LOWEST_THRESHOLD,
+    MAX_CORRECTION,
+    Calibrator,
+    matching,
+    totals_to_carry,
+)
+from countgeo.training.intervals import Group, Sample, in_groups, read_samples
+from countgeo_models.card import Calibration, Card
 from countgeo_models.model_file import Model
+from countgeo_models.network.network import Network
 from countgeo_pipeline.imagery.grid import Scale
 from countgeo_pipeline.labels.area import LabelledArea
+from countgeo_pipeline.labels.folds import Fold, area_px, samples_of
 from countgeo_pipeline.output.measures import Blend
-from countgeo_pipeline.statistics.intervals import LEAST_SAMPLES
+from countgeo_pipeline.statistics.intervals import LEAST_SAMPLES, ErrorMargin, Errors
+from countgeo_pipeline.statistics.metrics import CountMetrics, IntervalMetrics
 
-_LOWEST_THRESHOLD = 0.05
-LOW_THRESHOLDS = (0.1, 0.2, 0.3)
-_MAX_CORRECTION = 2
-"""The most that calibration scales the count map, up or down. A larger error gets a warning."""
-_ENOUGH_SAMPLES = 6
-"""With fewer validation samples, `count` uses GSP alone, and its bias is corrected less."""
-_ENOUGH_OBJECTS = 50
+Scored = Sequence[tuple[Network, list[LabelledArea]]]
+"""Networks, each with the samples that it has not trained on."""
+
+CARRYING_PX = 3_000_000
+"""The most imagery on which a calibration is carried from the folds to the final network."""
 _TIMING_S = 1.0
 
 log = logging.getLogger("countgeo")
 
 
 @dataclass(frozen=True)
+class Validation:
+    calibration: Calibration
+    accuracy: Accuracy
+    predictions: list[SamplePrediction]
+    errors: Errors
+    """Those of `count`, in the order of `predictions`."""
+    groups: list[Group]
+    aim: float
+    """The multiple of the true total that calibration aimed for."""
+
+
+@dataclass(frozen=True)
 class Validator:
-    samples: list[LabelledArea]
     scale: Scale
     radius: Length
+    radius_px: float
+    """The radius in working pixels."""
     device: torch.device
     duplicates: Calibration
-    """Its `apart_px` and `merge_duplicates` are used as they are."""
-    prior: Calibration
-    """The calibration to start from."""
+    """Says how duplicate points are found, and has a threshold of 0.5 and a scale of 1."""
     threshold: float | None = None
     """From --threshold. It is used as it is."""
-    quiet: bool = False
-    enough_objects: int = _ENOUGH_OBJECTS
-    """With fewer validation objects, the calibration moves only part of the way from `prior`."""
 
-    def estimate_seconds(self, model: Model) -> float:
+    def seconds_per_px(self, model: Model, samples: list[LabelledArea]) -> float:
         """Time a part of the validation, so that training can leave room for the whole."""
-        counter, started, area = self._uncalibrated(model), time.monotonic(), 0.0
-        for sample in self.samples:
+        counter, pixels = self._uncalibrated(model, self.duplicates), 0.0
+        next(read_samples(counter, samples[:1]))  # The first call can be many times as slow.
+        started = time.monotonic()
+        for sample in samples:
             next(read_samples(counter, [sample]))
-            area += sample.region.area
+            pixels += area_px([sample], self.scale)
             if time.monotonic() - started > _TIMING_S:
                 break
-        return (time.monotonic() - started) * sum(s.region.area for s in self.samples) / area
+        return (time.monotonic() - started) / pixels
 
-    def calibrate(self, model: Model) -> tuple[Calibration, Accuracy]:
-        samples = list(read_samples(self._uncalibrated(model), self.samples))
-        predictions = only_covered([sample.whole for sample in samples])
-        heads = bool(model.network.gsp), bool(model.network.pet)
-        fit = partial(self._fit, *heads, self._floor(predictions))
-        calibration = fit(predictions)
-        if not self.quiet:
-            _warn(predictions, heads[0])
-        if len(predictions) >= LEAST_SAMPLES:
-            seen = [sample for sample in samples if sample.whole.is_covered]
-            margin, gsp_margin = fit_margins(seen, fit, *heads)
-            calibration = msgspec.structs.replace(calibration, margin=margin, gsp_margin=gsp_margin)
-        predictions = [
-            r.calibrated(calibration.gsp_scale, calibration.threshold) for r in predictions
+    def validate(
+        self,
+        card: Card,
+        scored: Scored,
+        prior: Calibration,
+        aim: float | None = None,
+        is_fixed: bool = False,
+    ) -> Validation:
+        """Calibrate and score. `Calibrator` describes `prior`, `aim` and `is_fixed`."""
+        samples = self._read(card, scored, prior)
+        wholes = [sample.whole for sample in samples]
+        gsp, pet = bool(card.architecture.gsp), bool(card.architecture.pet)
+        calibrator = Calibrator(prior, gsp, pet, aim, is_fixed, threshold=self.threshold)
+        calibrator = replace(calibrator, floor=calibrator.best_floor(wholes, self.radius))
+        groups = []
+        for group in in_groups(samples):
+            others = [each.whole for each in samples if not any(each is own for own in group)]
+            groups.append(Group(group, calibrator.fit(others) if others else prior))
+        calibration = calibrator.fit(wholes)
+
+        predictions = [prediction for group in groups for prediction in group.predictions]
+        blend = Blend(gsp, pet, calibration.gsp_weight)
+        accuracy = score(predictions, blend, self.radius)
+        errors = Errors.joined([group.errors(gsp, pet)[0] for group in groups])
+        accuracy = replace(accuracy, count=CountMetrics.of(errors.counts, errors.true))
+        before = [
+            each.calibrated(prior.gsp_scale, self.threshold or prior.threshold) for each in wholes
         ]
-        card = msgspec.structs.replace(model.card, calibration=calibration)
-        return calibration, score(predictions, blend_for(card), self.radius)
+        accuracy = _with_biases(accuracy, score(before, blend, self.radius))
+        return Validation(calibration, accuracy, predictions, errors, groups, aim or 1)
 
-    def _floor(self, predictions: list[SamplePrediction]) -> float:
-        """A lower limit for the threshold: the one of `LOW_THRESHOLDS` with the best F, or 0.
-
-        Without it, the threshold would fall until false points made up for the missed objects.
-        """
-        even = _threshold(
-            predictions,
-            sum(r.truth.count for r in predictions),
-            self.prior.threshold,
-            self.enough_objects,
+    def with_intervals(self, card: Card, scored: Scored, validation: Validation) -> Validation:
+        """Add the margins to the calibration, and how well they hold to the accuracy."""
+        gsp, pet = bool(card.architecture.gsp), bool(card.architecture.pet)
+        groups, calibration = validation.groups, validation.calibration
+        margin, gsp_margin = self._margins(groups, gsp, pet)
+        rgb_margin = rgb_gsp_margin = None
+        if card.imagery.takes_rgb:
+            bands = card.imagery.bands
+            in_rgb = [
+                (network, [replace(area, scene=as_rgb(area.scene, bands)) for area in areas])
+                for network, areas in scored
+            ]
+            samples = self._read(card, in_rgb, calibration)
+            rgb = [Group(group, calibration) for group in in_groups(samples)]
+            rgb_margin, rgb_gsp_margin = self._margins(rgb, gsp, pet)
+        calibration = msgspec.structs.replace(
+            calibration,
+            radius_px=self.radius_px,
+            margin=margin,
+            gsp_margin=gsp_margin,
+            rgb_margin=rgb_margin,
+            rgb_gsp_margin=rgb_gsp_margin,
         )
+        held = self._coverage(groups, gsp, pet, _f(validation.accuracy))
+        accuracy = replace(validation.accuracy, intervals=held)
+        _warn(accuracy, margin)
+        return replace(validation, calibration=calibration, accuracy=accuracy)
 
-        def f_at(threshold: float) -> float:
-            kept = [prediction.calibrated(1, threshold) for prediction in predictions]
-            points = score(kept, Blend(False, True, 0), self.radius).points
-            return points.f if points else 0
-
-        higher = [threshold for threshold in LOW_THRESHOLDS if threshold > even]
-        best = max(even, *higher, key=f_at) if higher else even
-        return 0 if best == even else best
-
-    def _fit(
-        self, gsp: bool, pet: bool, floor: float, predictions: list[SamplePrediction]
+    def carried_over(
+        self, final: Model, scored: Scored, folds: list[Fold], validation: Validation
     ) -> Calibration:
-        true = sum(prediction.truth.count for prediction in predictions)
-        gsp_scale = (
-            _gsp_scale(predictions, true, self.prior.gsp_scale, self.enough_objects) if gsp else 1.0
-        )
-        threshold = self.threshold or max(
-            _threshold(predictions, true, self.prior.threshold, self.enough_objects), floor
-        )
-        predictions = [prediction.calibrated(gsp_scale, threshold) for prediction in predictions]
-        blend = Blend(
-            gsp, pet, _gsp_weight(predictions) if len(predictions) >= _ENOUGH_SAMPLES else 1.0
-        )
-        return msgspec.structs.replace(
-            self.duplicates,
-            threshold=threshold,
-            gsp_scale=gsp_scale,
-            gsp_weight=blend.weight,
-            radius_px=self.radius_px(),
-        )
+        """The folds' calibration, for the network that then trained on all the labels.
 
-    def _uncalibrated(self, model: Model) -> Counter:
-        lowest = min(self.threshold or 1, _LOWEST_THRESHOLD)
-        calibration = msgspec.structs.replace(self.duplicates, threshold=lowest)
+        That network has biases of its own, and no labels are left to measure them on. So it is made
+        to count what the calibrated folds do, on samples that both have trained on.
+        """
+        calibration = validation.calibration
+        wanted: list[SamplePrediction] = []
+        found: list[SamplePrediction] = []
+        for (network, _), fold in zip(scored, folds, strict=True):
+            samples = sorted(samples_of(fold.training, self.scale), key=lambda each: -each.count)
+            room_px = min(area_px(fold.held_out, self.scale), CARRYING_PX / len(folds))
+            samples = samples[:: math.ceil(area_px(samples, self.scale) / room_px)]
+            for model, into in ((Model(final.card, network), wanted), (final, found)):
+                into += predict_samples(self._uncalibrated(model, calibration), samples)
+        wanted = [each.calibrated(calibration.gsp_scale, calibration.threshold) for each in wanted]
+        totals = totals_to_carry(wanted, validation.predictions, validation.aim)
+        carried = matching(calibration, found, *totals)
+        return msgspec.structs.replace(carried, threshold=self.threshold or carried.threshold)
+
+    def _read(self, card: Card, scored: Scored, rule: Calibration) -> list[Sample]:
+        samples = [
+            sample
+            for network, areas in scored
+            for sample in read_samples(self._uncalibrated(Model(card, network), rule), areas)
+        ]
+        only_covered([sample.whole for sample in samples])
+        return [sample for sample in samples if sample.whole.is_covered]
+
+    def _margins(
+        self, groups: list[Group], gsp: bool, pet: bool
+    ) -> tuple[ErrorMargin | None, ErrorMargin | None]:
+        """The margins of `count`, and of `gsp_count` alone."""
+        predictions = [prediction for group in groups for prediction in group.predictions]
+        if len(predictions) < LEAST_SAMPLES:
+            return None, None
+        f = _f(score(predictions, Blend(gsp, pet, 0.5), self.radius))
+        with_points, without = ([g.errors(gsp, points) for g in groups] for points in (pet, False))
+        return ErrorMargin.fit(with_points, f), ErrorMargin.fit(without, f) if gsp else None
+
+    def _coverage(
+        self, groups: list[Group], gsp: bool, pet: bool, f: float | None
+    ) -> IntervalMetrics | None:
+        errors, rows = [group.errors(gsp, pet) for group in groups], []
+        for at, (own, _) in enumerate(errors):
+            others = errors[:at] + errors[at + 1 :]
+            if sum(len(whole.counts) for whole, _ in others) < LEAST_SAMPLES:
+                return None
+            rows.append([*ErrorMargin.fit(others, f).interval(own.counts, own.areas_px), own.true])
+        return IntervalMetrics.of(*np.hstack(rows))
+
+    def _uncalibrated(self, model: Model, rule: Calibration) -> Counter:
+        lowest = min(self.threshold or 1, rule.threshold, LOWEST_THRESHOLD)
+        calibration = msgspec.structs.replace(rule, threshold=lowest, gsp_scale=1.0)
         return Counter(model, self.scale, self.device, calibration=calibration)
 
-    def radius_px(self) -> float:
-        """The radius in working pixels."""
-        scene = self.samples[0].scene
-        pixel_m = scene.resolution_m if self.radius.in_metres else None
-        return self.radius.size / (pixel_m or 1) / self.scale.pixels_of(scene)[0]
+
+def _f(accuracy: Accuracy) -> float | None:
+    return accuracy.points.f if accuracy.points else None
 
 
-def _warn(predictions: list[SamplePrediction], gsp: bool) -> None:
-    true, total = np.sum([(r.truth.count, r.gsp_count) for r in predictions], axis=0)
-    if gsp and not total / _MAX_CORRECTION <= _target_total(true, total) <= total * _MAX_CORRECTION:
-        log.warning("The model counts %.0f objects of %.0f. Train for longer.", total, true)
-    if len(predictions) < _ENOUGH_SAMPLES or true < _ENOUGH_OBJECTS:
+def _with_biases(accuracy: Accuracy, before: Accuracy) -> Accuracy:
+    """Take the biases from before calibration. After it, they are near zero by construction."""
+    changes = {
+        name: replace(metrics, percent_bias=getattr(before, name).percent_bias)
+        for name in ("count", "gsp_count", "point_count")
+        if (metrics := getattr(accuracy, name))
+    }
+    return replace(accuracy, **changes)
+
+
+def _warn(accuracy: Accuracy, margin: ErrorMargin | None) -> None:
+    bias = accuracy.gsp_count.percent_bias if accuracy.gsp_count else None
+    if bias and not 1 / MAX_CORRECTION <= 1 + bias / 100 <= MAX_CORRECTION:
+        log.warning("The count map is off by %+.0f%%. Train for longer, or label more.", bias)
+    if accuracy.objects < ENOUGH_OBJECTS or accuracy.samples < LEAST_SAMPLES:
         log.warning(
-            "Validation has only %.0f objects in %d images or blocks, and says little.",
-            true,
-            len(predictions),
+            "Validation has only %.0f objects in %d images, plots or blocks, and says little.",
+            accuracy.objects,
+            accuracy.samples,
         )
-    if len(predictions) < LEAST_SAMPLES:
+    if not margin:
         log.warning(
-            "This model will give no count_low and count_high: they need %d validation images or "
-            "blocks, and it has %d.",
+            "This model will give no count_low and count_high: they need %d images, plots or "
+            "blocks to validate on.",
             LEAST_SAMPLES,
-            len(predictions),
         )
-
-
-def _gsp_scale(
-    predictions: list[SamplePrediction], true: float, prior: float, enough: int = _ENOUGH_OBJECTS
-) -> float:
-    """The factor that makes the total right, as far as the samples agree that it is wrong."""
-    total = max(sum(prediction.gsp_count for prediction in predictions), 1e-6)
-    change = _target_total(true, prior * total, enough) - prior * total
-    if 1 < len(predictions) < _ENOUGH_SAMPLES:
-        # With so few samples, shrink the correction by as much as chance could explain.
-        errors = [r.truth.count - r.gsp_count * true / total for r in predictions]
-        chance = len(errors) * float(np.var(errors, ddof=1))
-        change *= max(1 - chance / max((true - prior * total) ** 2, 1e-6), 0)
-    return float(np.clip(prior + change / total, 1 / _MAX_CORRECTION, _MAX_CORRECTION))
-
-
-def _threshold(
-    predictions: list[SamplePrediction], true: float, prior: float, enough: int = _ENOUGH_OBJECTS
-) -> float:
-    """The score at which there are as many points as objects, and so precision equals recall.
-
-    F is nearly flat around there, and its own peak wanders with the noise of a small sample.
-    """
-    scores = np.sort(
-        np.concatenate([[1, _LOWEST_THRESHOLD], *(r.points.scores for r in predictions)])
-    )[::-1]
-    kept = min(
-        round(_target_total(true, int((scores[1:] >= prior).sum()), enough)), len(scores) - 2
-    )
-    highest, lowest = scores[kept : kept + 2]
-    margin = (highest - lowest) / 10
-    return float(np.clip(prior, lowest + margin, highest - margin))
-
-
-def _gsp_weight(predictions: list[SamplePrediction]) -> float:
-    """GSP's share of `count`: a half, unless one head is better by over two standard errors.
-
-    Averaging cancels some of each head's noise, and a narrow win on a few images is mostly luck.
-    """
-    gsp, points, true = np.array(
-        [(r.gsp_count, len(r.points), r.truth.count) for r in predictions]
-    ).T
-    mean_errors = np.abs((gsp + points) / 2 - true)
-    sure_gains = {0.5: 0.0}
-    for weight, counts in ((1.0, gsp), (0.0, points)):
-        gains = mean_errors - np.abs(counts - true)
-        sure_gains[weight] = gains.mean() - 2 * gains.std(ddof=1) / np.sqrt(len(gains))
-    return max(sure_gains, key=sure_gains.__getitem__)
-
-
-def _target_total(true: float, uncorrected: float, enough: int = _ENOUGH_OBJECTS) -> float:
-    """The total to calibrate to: `true`, or with few objects, a value nearer `uncorrected`."""
-    return uncorrected + (true - uncorrected) * min(true / enough, 1)

@@ -10,8 +10,7 @@ from countgeo_models.network.architecture import CELL_PX
 from countgeo_models.network.pet.matcher import match
 from countgeo_models.network.pet.quadtree import Encoding, PetHead, Queries
 
-DENSE_SPACING_PX = 16
-"""A region is dense when its objects stand closer than this, on average."""
+_NEARLY_DENSE = 0.6
 BACKGROUND_WEIGHT = 0.5
 LOCATION_WEIGHT_PER_PX = 0.05
 SPLIT_WEIGHT = 0.1
@@ -23,7 +22,6 @@ def pet_loss(
     dots: Sequence[Tensor],
     cell_dots: Tensor,
     known: Tensor,
-    generator: torch.Generator | None = None,
 ) -> Tensor:
     """The total loss of a batch.
 
@@ -31,13 +29,21 @@ def pet_loss(
     are complete.
     """
     per_px = F.avg_pool2d(cell_dots, head.size.region) / CELL_PX**2
-    dense = per_px > 1 / DENSE_SPACING_PX**2
-    # Sampling the splits trains each level on the regions that inference will give it.
-    draws = torch.rand(per_px.shape, generator=generator).to(per_px.device)
-    split = draws < (encoding.split_logits.detach().sigmoid() + dense) / 2
-    queries = head.decode(encoding, split)
-    col, row = (queries.anchor / CELL_PX).long().unbind(1)
-    errors = point_query_errors(queries[known[queries.image, row, col]], dots)
+    dense = per_px > 1 / head.size.dense_spacing_px**2
+    # The sparse level learns from every region, so that it loses nothing by the quadtree. The dense
+    # level learns from the regions that may be split, which are too few without the nearly dense.
+    errors = _level_errors(head, encoding, dots, known, split=torch.zeros_like(dense))
+    nearly_dense = per_px > _NEARLY_DENSE / head.size.dense_spacing_px**2
+    split = nearly_dense | (encoding.split_logits > 0)
+    if head.size.queries == "quadtree" and split.any():
+        region_px = CELL_PX * known.new_tensor(head.size.region[::-1], dtype=torch.long)
+        inside = [
+            xy[s[*(xy.long() // region_px).flip(1).T]] for xy, s in zip(dots, split, strict=True)
+        ]
+        cells = split.repeat_interleave(head.size.region[0], 1).repeat_interleave(
+            head.size.region[1], 2
+        )
+        errors = errors + _level_errors(head, encoding, inside, known & cells, split)
 
     # Dual supervision: each half of the batch is averaged alone, so that crowded patches do not
     # drown the sparse ones, nor empty ones dilute the crowded.
@@ -48,6 +54,15 @@ def pet_loss(
         [errors[p].sum() / (objects[p].sum() + typical * len(p)).clamp(min=len(p)) for p in packs]
     ).sum()
     return query_loss + SPLIT_WEIGHT * split_loss(encoding.split_logits, dense)
+
+
+def _level_errors(
+    head: PetHead, encoding: Encoding, dots: Sequence[Tensor], cells: Tensor, split: Tensor
+) -> Tensor:
+    """The errors of the queries that lie on these cells, when these regions are split."""
+    queries = head.decode(encoding, split)
+    col, row = (queries.anchor / CELL_PX).long().unbind(1)
+    return point_query_errors(queries[cells[queries.image, row, col]], dots)
 
 
 def point_query_errors(queries: Queries, dots: Sequence[Tensor]) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -75,6 +76,11 @@ class Level(nn.Module):
             predict.bias.copy_(torch.tensor([_UNLIKELY_LOGIT, 0, 0]))
         self.head = nn.Sequential(nn.Linear(size.width, size.width), nn.ReLU(inplace=True), predict)
 
+    @property
+    def predict(self) -> nn.Linear:
+        """The last layer, which gives each query's logit and then its offset."""
+        return cast(nn.Linear, self.head[-1])
+
 
 class PetHead(nn.Module):
     def __init__(self, size: PetSize, fine_width: int, coarse_width: int) -> None:
@@ -97,10 +103,15 @@ class PetHead(nn.Module):
         split_logits = self.splitter(pooled).squeeze(3).float()
         return Encoding(features.fine.permute(0, 2, 3, 1), tokens, memory, split_logits)
 
+    def regions_to_split(self, split: Tensor) -> Tensor:
+        """`split`, unless the head has only one level of queries."""
+        if self.size.queries == "quadtree":
+            return split
+        return torch.full_like(split, self.size.queries == "dense")
+
     def decode(self, encoding: Encoding, split: Tensor) -> Queries:
         """Decode dense queries in the regions where `split` is true, and sparse ones elsewhere."""
-        if self.size.queries != "quadtree":
-            split = torch.full_like(split, self.size.queries == "dense")
+        split = self.regions_to_split(split)
         rows, cols = self.size.region
         sparse = (~split).nonzero(as_tuple=True)
         content = as_windows(encoding.tokens, (rows, cols))[sparse]
