@@ -44,6 +44,8 @@ def public_split(name: str, recipe: str, usual_time: str, data: Path, time: str 
     options = ["--recipe", recipe, "--max-time", time or usual_time, "--radius", radius]
     if "val" in splits:
         options += ["--val", splits["val"].images, "--val-labels", splits["val"].labels]
+    if name.endswith("adapted"):  # The test split's images are input. Its labels are not.
+        options += ["--adapt-to", splits["test"].images]
     score_test(train(name, images, "--labels", labels, *options), data, data_set)
 
 
@@ -107,6 +109,8 @@ CASES: dict[str, Callable[[Path, str | None], None]] = {
     "trees-accurate": partial(public_split, "trees-accurate", "accurate", "30m"),
     "wheat": partial(public_split, "wheat", "fast", "10m"),
     "cars": partial(public_split, "cars", "fast", "10m"),
+    "cars-adapted": partial(public_split, "cars-adapted", "fast", "10m"),
+    "maize": partial(public_split, "maize", "fast", "10m"),
     "crowds": partial(public_split, "crowds", "accurate", "60m"),
     **{
         name: partial(few_labels, name)

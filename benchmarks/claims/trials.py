@@ -9,7 +9,12 @@ import countgeo
 from benchmarks.data_sets import RADII, Split, splits_of
 from countgeo.counting.scoring import Accuracy
 
-_RECIPE = {"training.batch": 8, "training.object_px": 0, "training.turns": "upright"}
+_RECIPE = {
+    "training.batch": 8,
+    "training.object_px": 0,
+    "training.turns": "upright",
+    "training.teacher": "",
+}
 
 
 @dataclass(frozen=True)
