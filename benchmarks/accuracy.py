@@ -17,6 +17,9 @@ from benchmarks.wheat_trial import build_trial
 
 WORK = Path(__file__).with_name("work")
 
+Length = list[object]
+"""The options that say how long to train. With none, a case trains for its own time or steps."""
+
 
 def train(name: str, *arguments: object) -> Path:
     model = WORK / f"{name}.safetensors"
@@ -32,16 +35,11 @@ def count(scene: Path, fields: Path, model: Path, *more: object) -> gpd.GeoDataF
     return gpd.read_file(out, layer="counts")
 
 
-def _length(time: str | None, steps: int) -> list[object]:
-    """A case that has no time to meet runs for some steps, which repeats on any machine."""
-    return ["--max-time", time] if time else ["--steps", steps]
-
-
-def public_split(name: str, recipe: str, usual_time: str, data: Path, time: str | None) -> None:
+def public_split(name: str, recipe: str, usual_time: str, data: Path, length: Length) -> None:
     data_set = name.partition("-")[0]
     splits, radius = splits_of(data, data_set), RADII[data_set]
     images, labels = splits["train"]
-    options = ["--recipe", recipe, "--max-time", time or usual_time, "--radius", radius]
+    options = ["--recipe", recipe, "--radius", radius, *(length or ["--max-time", usual_time])]
     if "val" in splits:
         options += ["--val", splits["val"].images, "--val-labels", splits["val"].labels]
     if name.endswith("adapted"):  # The test split's images are input. Its labels are not.
@@ -56,12 +54,12 @@ def score_test(model: Path, data: Path, data_set: str) -> None:
     click.echo(measure([*COUNTGEO, "evaluate", images, *options]).stdout)
 
 
-def few_labels(name: str, data: Path, time: str | None) -> None:
+def few_labels(name: str, data: Path, length: Length) -> None:
     """Label only the images of few.txt. The other training images are unlabelled input."""
     data_set = name.partition("-")[0]
     splits, few = splits_of(data, data_set), (data / data_set / "few.txt").read_text().split()
     images, labels = splits["train"]
-    options = ["--labels", labels, "--max-time", time or "4m", "--radius", RADII[data_set]]
+    options = ["--labels", labels, "--radius", RADII[data_set], *(length or ["--max-time", "4m"])]
     options += (
         ["--recipe", _without_teacher()] if name.endswith("alone") else ["--adapt-to", images]
     )
@@ -74,11 +72,11 @@ def _without_teacher() -> Path:
     return WORK / "alone.toml"
 
 
-def cowc(data: Path, time: str | None) -> None:
+def cowc(data: Path, length: Length) -> None:
     first, second = (
         build_cowc(data, WORK / f"cowc-{n}", s) for s, n in enumerate(["train", "test"])
     )
-    model = train("cowc", first.parents[1], *_length(time, 6000))
+    model = train("cowc", first.parents[1], *length or ["--steps", 6000])
     parcels = build_cowc_fields(WORK / "cowc-fields.gpkg")
     fields = count(second, parcels, model, "--resolution", 0.15)
     cars = shapely.multipoints(np.load(cars_path(second)) * (1, -1))
@@ -89,13 +87,14 @@ def cowc(data: Path, time: str | None) -> None:
         click.echo(f"{column}: total {total / true - 1:+.2%}, on empty fields {stray / total:.2%}")
 
 
-def breeder(dotted: bool, data: Path, time: str | None) -> None:
+def breeder(dotted: bool, data: Path, length: Length) -> None:
     trial = build_trial(data, WORK / "trial")
     if dotted:
         name, labels = "breeder", ["--labels", trial / "dots.gpkg", "--regions", trial / "ten.gpkg"]
     else:
         name, labels = "breeder-counts", ["--fields", trial / "ten.gpkg", "--count-column", "heads"]
-    model = train(name, trial / "mosaic.tif", *labels, *_length(time, 1000 if dotted else 800))
+    length = length or ["--steps", 1000 if dotted else 800]
+    model = train(name, trial / "mosaic.tif", *labels, *length)
     plots = count(trial / "mosaic.tif", trial / "plots.gpkg", model)
     guess, rest = plots.heads[plots.labelled].mean(), plots[~plots.labelled]
     for source, counts in (("count", rest["count"]), ("the mean of the ten", guess)):
@@ -104,7 +103,7 @@ def breeder(dotted: bool, data: Path, time: str | None) -> None:
         click.echo(f"{source}: MAE {mae:.2f} of {rest.heads.mean():.1f}, bias {bias:+.1%}")
 
 
-CASES: dict[str, Callable[[Path, str | None], None]] = {
+CASES: dict[str, Callable[[Path, Length], None]] = {
     "trees": partial(public_split, "trees", "fast", "10m"),
     "trees-accurate": partial(public_split, "trees-accurate", "accurate", "30m"),
     "wheat": partial(public_split, "wheat", "fast", "10m"),
@@ -127,10 +126,12 @@ CASES: dict[str, Callable[[Path, str | None], None]] = {
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
 @click.argument("names", nargs=-1, type=click.Choice(list(CASES)))
 @click.option("--max-time", help="Train for this long, and not for each case's own time.")
-def main(data: Path, names: tuple[str, ...], max_time: str | None) -> None:
+@click.option("--steps", type=int, help="Train for this many steps, which repeats on any machine.")
+def main(data: Path, names: tuple[str, ...], max_time: str | None, steps: int | None) -> None:
     """Run the cases NAMES, or all of them. The models are left in benchmarks/work."""
+    length = ["--steps", steps] if steps else ["--max-time", max_time] if max_time else []
     for name in names or CASES:
-        CASES[name](data, max_time)
+        CASES[name](data, length)
 
 
 if __name__ == "__main__":
