@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from countgeo.cluster import worker
 from countgeo.counting.counter import Counter
+from countgeo_models.inference.devices import Device
 from countgeo_pipeline.tiling.plan import Tile
 from countgeo_pipeline.tiling.result import TileResult
 
@@ -40,4 +41,4 @@ def replay() -> None:
         return results
 
     Counter.count = count
-    worker.probe = lambda device, precision: worker.Hardware("fp32", is_gpu=True)
+    worker.probe = lambda device, precision: worker.Hardware(Device("cuda", "no GPU"), "fp32")

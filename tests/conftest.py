@@ -30,6 +30,11 @@ settings.register_profile("quick", derandomize=True, database=None, deadline=Non
 settings.load_profile("quick")
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+
+
 @pytest.fixture(scope="session")
 def lively_model(tmp_path_factory):
     """The file of an untrained three-band model that finds points everywhere."""

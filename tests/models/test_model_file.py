@@ -6,7 +6,7 @@ from safetensors import safe_open
 from safetensors.torch import load, save
 
 from countgeo_models.errors import ModelError
-from countgeo_models.model_file import Model
+from countgeo_models.model_file import SavedModel
 from countgeo_models.network.architecture import Architecture, TrunkSize
 from tests.support import noise, random_model, save_model
 
@@ -17,7 +17,7 @@ from tests.support import noise, random_model, save_model
 )
 def test_a_model_comes_back_whole(architecture):
     model = random_model(architecture, bands=4)
-    loaded = Model.from_bytes(model.to_bytes())
+    loaded = SavedModel.from_bytes(model.to_bytes())
     pixels = torch.from_numpy(noise(64, 64, 4))[None]
     assert loaded.card == model.card
     assert torch.equal(loaded.network(pixels, None).coarse, model.network(pixels, None).coarse)
@@ -44,7 +44,10 @@ def test_the_metadata_is_plain_json(parts):
         (lambda weights, meta: save(weights), "not a countgeo model"),
         (lambda weights, meta: save(weights, meta | {"countgeo_format": "3"}), "Upgrade"),
         (lambda weights, meta: save(weights, meta | {"card": "{}"}), "damaged"),
-        (lambda weights, meta: save(dict(list(weights.items())[1:]), meta), "damaged"),
+        (
+            lambda weights, meta: save({k: v for k, v in weights.items() if "gsp" not in k}, meta),
+            "damaged",
+        ),
         (
             lambda weights, meta: save({k: v * torch.nan for k, v in weights.items()}, meta),
             "not numbers",
@@ -53,7 +56,18 @@ def test_the_metadata_is_plain_json(parts):
 )
 def test_a_bad_file_is_refused_with_its_cause(parts, spoil, cause):
     with pytest.raises(ModelError, match=f"m.safetensors.*{cause}"):
-        Model.from_bytes(spoil(*parts), "m.safetensors")
+        SavedModel.from_bytes(spoil(*parts), "m.safetensors")
+
+
+def test_graphs_are_not_used_once_the_weights_have_been_edited(parts):
+    weights, metadata = parts
+    assert set(SavedModel.from_bytes(save(weights, metadata)).graphs) == {
+        "trunk",
+        "sparse",
+        "dense",
+    }
+    weights["gsp.linear.bias"] += 1
+    assert not SavedModel.from_bytes(save(weights, metadata)).graphs
 
 
 def test_a_card_that_claims_a_huge_network_is_refused_before_it_is_built(parts):
@@ -61,4 +75,4 @@ def test_a_card_that_claims_a_huge_network_is_refused_before_it_is_built(parts):
     card = json.loads(metadata["card"])
     card["architecture"]["trunk"] |= {"width": 4096, "depth": 64}
     with pytest.raises(ModelError, match="damaged"):
-        Model.from_bytes(save(weights, metadata | {"card": json.dumps(card)}))
+        SavedModel.from_bytes(save(weights, metadata | {"card": json.dumps(card)}))

@@ -16,7 +16,7 @@ from pandas.testing import assert_frame_equal
 
 import countgeo
 from countgeo.inputs.options import Inputs
-from countgeo_models.model_file import Model
+from countgeo_models.model_file import Model, SavedModel
 from countgeo_pipeline.output.journal import open_journal
 from countgeo_pipeline.statistics.metrics import matched_distances
 from tests.support import TRANSFORM, discs, read_layer, scatter, write_raster
@@ -55,7 +55,7 @@ def old(tmp_path):
 def test_weights_of_every_trunk_and_recipe_load(name):
     weights = {key: torch.ones(shape) for key, shape in WEIGHTS[name]["shapes"].items()}
     metadata = {"countgeo_format": "1", "card": WEIGHTS[name]["card"]}
-    network = Model.from_bytes(safetensors.torch.save(weights, metadata)).network
+    network = SavedModel.from_bytes(safetensors.torch.save(weights, metadata)).network
     assert all((weight == 1).all() for weight in network.parameters())
 
 
@@ -63,8 +63,8 @@ def test_a_model_of_format_1_opens_whole_and_loses_nothing_in_format_2():
     with safetensors.safe_open("model.safetensors", "pt") as file:
         metadata = file.metadata()
     assert metadata["countgeo_format"] == "1"
-    model = Model.from_bytes(Path("model.safetensors").read_bytes())
-    again = Model.from_bytes(model.to_bytes())
+    model = SavedModel.from_bytes(Path("model.safetensors").read_bytes())
+    again = SavedModel.from_bytes(Model(model.card, model.network).to_bytes())
     card = json.loads(msgspec.json.encode(again.card))
     stored = json.loads(metadata["card"])
     for part in ("imagery", "calibration", "validation", "training"):

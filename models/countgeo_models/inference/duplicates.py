@@ -4,16 +4,12 @@ Training teaches only one query to answer for each object, but a small decoder l
 imperfectly. Only queries of one block are compared, so that the result does not depend on the tile.
 """
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from countgeo_models.card import Calibration
+from countgeo_models.inference.runtime import Array
 from countgeo_models.network.architecture import CELL_PX
-
-Array = NDArray[Any]
 
 MIN_MERGED_SCORE = 0.01
 """Queries that score less add too little to be worth merging."""

@@ -2,30 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import dataclass
-from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
-from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from countgeo_models.card import Calibration
-from countgeo_models.inference.devices import DTYPES, choose_device, choose_precision
-from countgeo_models.inference.duplicates import MIN_MERGED_SCORE, Array, without_duplicates
-from countgeo_models.model_file import Model
-from countgeo_models.network.architecture import CELL_PX
-from countgeo_models.network.network import Network
-from countgeo_models.network.pet.quadtree import PetHead, Queries
-from countgeo_models.network.pet.windows import as_windows
-from countgeo_models.network.trunks import Block, Features
+from countgeo_models.inference.devices import choose_device, choose_precision
+from countgeo_models.inference.duplicates import MIN_MERGED_SCORE, without_duplicates
+from countgeo_models.inference.runtime import Array, DeviceArray, Runtime
+from countgeo_models.model_file import AnyModel, SavedModel
+from countgeo_models.network.architecture import CELL_PX, PetSize
 
 _MIN_COUNT = 0.05
 """A block of the count map that sums to less holds no object for PET to find."""
-_MAX_TOKENS = 2**17
-"""The most tokens in one pass of PET. A GPU's attention kernels take at most 65,535 windows."""
 
 
 @dataclass(frozen=True)
@@ -40,34 +30,47 @@ class Prediction:
     """PET's split map, from 0 to 1 for each region, where that head ran."""
 
 
+class _Found(NamedTuple):
+    """The queries of a whole batch that score enough to matter."""
+
+    image: Array
+    anchors: Array
+    points: Array
+    scores: Array
+
+
+_NOTHING = _Found(np.empty(0, int), *np.empty((2, 0, 2), np.float32), np.empty(0, np.float32))
+
+
 class Predictor:
     """A model, loaded once onto a device. Threads may share it."""
 
     def __init__(
         self,
-        model: Model,
-        device: str | torch.device = "auto",
+        model: AnyModel,
+        device: str = "auto",
         precision: str = "auto",
         points: bool = True,
         calibration: Calibration | None = None,
+        threads: int | None = None,
     ) -> None:
-        """`calibration` replaces the one in the model's card."""
-        self.device = choose_device(str(device))
+        """`calibration` replaces the card's. Each call uses `threads` cores, or else all."""
+        self.device = choose_device(device)
         self.precision = choose_precision(precision, self.device)
-        self._calibration = calibration or model.card.calibration
-        network = folded(model.network).to(self.device).to(memory_format=torch.channels_last)
-        for part in network.children():  # The scaling of pixel values stays in fp32.
-            # On a CPU, PET's attention and norms are slower in half precision.
-            if not (part is network.pet and self.device.type == "cpu"):
-                part.to(DTYPES[self.precision])
-        self._network, self._pet = network, network.pet if points else None
+        self._rule, heads = calibration or model.card.calibration, model.card.architecture
+        self._pet, self._block_px = heads.pet if points else None, model.margins.block_px
         self._failed_batch_size = math.inf
-        gated = network.gsp and not network.gsp.signed
-        self._min_count = min(_MIN_COUNT, self._calibration.threshold) if gated else -math.inf
-        if self.device.type == "cuda" and self.precision == "fp32":
-            # TF32 keeps ten bits, so little that results would depend on the tile size.
-            torch.backends.cudnn.allow_tf32 = False
-            torch.backends.cuda.matmul.allow_tf32 = False
+        gated = heads.gsp and not heads.gsp.signed
+        self._min_count = min(_MIN_COUNT, self._rule.threshold) if gated else -math.inf
+        self.runtime: Runtime
+        if isinstance(model, SavedModel) and model.graphs and not self.device.is_gpu:
+            from countgeo_models.inference.openvino_runtime import OpenVinoRuntime
+
+            self.runtime = OpenVinoRuntime(model.graphs, self.precision, points, threads)
+        else:
+            from countgeo_models.inference.torch_runtime import TorchRuntime
+
+            self.runtime = TorchRuntime(model.network, self.device.name, self.precision, threads)
 
     def __call__(self, pixels: Sequence[Array], valid: Sequence[Array]) -> list[Prediction]:
         """Predict tiles of one shape, with their halos: (bands, rows, cols) and (rows, cols) each.
@@ -77,95 +80,84 @@ class Predictor:
         if len(pixels) < self._failed_batch_size:
             try:
                 return self._predict(pixels, valid)
-            except torch.OutOfMemoryError:
+            except MemoryError:
                 if len(pixels) == 1:
                     raise
                 self._failed_batch_size = min(self._failed_batch_size, len(pixels))
         half = len(pixels) // 2
         return self(pixels[:half], valid[:half]) + self(pixels[half:], valid[half:])
 
-    @torch.inference_mode()
     def _predict(self, pixels: Sequence[Array], valid: Sequence[Array]) -> list[Prediction]:
-        network = self._network
-        mask = None if all(v.all() for v in valid) else self._send(valid)
-        features = network(self._send(pixels), mask, network.halo_px)
-        if network.gsp:
-            cells = network.gsp(features.coarse)
-        else:
-            cells = torch.zeros_like(features.coarse[:, 0], dtype=torch.float32)
-        queries, splits = Queries.none(self.device), [None] * len(pixels)
-        if self._pet:
-            queries, split = self._query(self._pet, features, cells)
-            splits = list(split.cpu().numpy())
-        scores = queries.logit.sigmoid()
-        cells = cells + 0 * (scores.sum() + queries.point.sum())  # Passes on any NaN from PET.
-        maps = cells.cpu().numpy() * self._calibration.gsp_scale
-        if not np.isfinite(maps).all():
-            raise FloatingPointError("The network overflowed. Pass --precision fp32.")
+        cells, features = self.runtime.trunk(pixels, valid)
+        self._check_finite(cells)
+        found, splits = self._query(self._pet, features, cells) if self._pet else (_NOTHING, None)
+        predictions = []
+        for index, counts in enumerate(cells * np.float32(self._rule.gsp_scale)):
+            anchors, points, scores = (values[found.image == index] for values in found[1:])
+            points, scores = without_duplicates(anchors, points, scores, self._rule, self._block_px)
+            kept = (scores >= self._rule.threshold) & (scores > 0)
+            split = None if splits is None else splits[index]
+            predictions.append(Prediction(counts, anchors[kept], points[kept], scores[kept], split))
+        return predictions
 
-        lowest = (
-            MIN_MERGED_SCORE if self._calibration.merge_duplicates else self._calibration.threshold
-        )
-        sure = (scores >= lowest).nonzero().squeeze(1)
-        image, *found = (
-            values[sure].cpu().numpy()
-            for values in (queries.image, queries.anchor, queries.point, scores)
-        )
-        return [
-            self._prediction(counts, split, *(values[image == index] for values in found))
-            for index, (counts, split) in enumerate(zip(maps, splits, strict=True))
-        ]
-
-    def _prediction(
-        self, cells: Array, split: Array | None, anchors: Array, points: Array, scores: Array
-    ) -> Prediction:
-        rule, block_px = self._calibration, self._network.block_px
-        points, scores = without_duplicates(anchors, points, scores, rule, block_px)
-        kept = (scores >= rule.threshold) & (scores > 0)
-        return Prediction(cells, anchors[kept], points[kept], scores[kept], split)
-
-    def _query(self, pet: PetHead, features: Features, cells: Tensor) -> tuple[Queries, Tensor]:
-        """Run PET on the blocks where the count map is not empty. Also returns the split map.
+    def _query(
+        self, pet: PetSize, features: Sequence[DeviceArray], cells: Array
+    ) -> tuple[_Found, Array]:
+        """Run PET on the blocks where the count map is not empty. Also returns the split maps.
 
         No attention window crosses a block's edge, so skipping other blocks changes no result.
         """
-        block_px, (rows, cols) = pet.size.block_px, pet.size.region
-        side = block_px // CELL_PX
-        split = cells.new_zeros(len(cells), cells.shape[1] // rows, cells.shape[2] // cols, 1)
-        regions = as_windows(split, (side // rows, side // cols))
-        occupied = (F.avg_pool2d(cells, side, divisor_override=1) >= self._min_count).nonzero()
-        parts = [Queries.none(self.device)]
-        for first in range(0, len(occupied), at_once := _MAX_TOKENS // side**2):
-            blocks = occupied[first : first + at_once].unbind(1)
-            encoding = pet.encode(features.in_blocks(block_px, blocks))
-            regions[blocks] = encoding.split_logits.sigmoid()[..., None]
-            found = pet.decode(encoding, encoding.split_logits > 0)
-            image, down, across = (index[found.image] for index in blocks)
-            corner = torch.stack([across, down], dim=1) * block_px
-            parts.append(Queries(image, found.anchor + corner, found.point + corner, found.logit))
-        return Queries.concatenate(parts), split.squeeze(3)
+        images, rows, cols = cells.shape
+        grid = rows * CELL_PX // pet.block_px, cols * CELL_PX // pet.block_px
+        splits = np.zeros((images, rows // pet.region[0], cols // pet.region[1]), np.float32)
+        blocks = np.argwhere(_as_blocks(cells, grid).sum(axis=(3, 4)) >= self._min_count)
+        if not len(blocks):
+            return _NOTHING, splits
+        coarse, fine = (_as_blocks(level, grid) for level in features)
+        answers, split = self._in_batches("sparse", [coarse], blocks)
+        _as_blocks(splits, grid)[*blocks.T] = split
+        is_dense = split > 0.5
+        if pet.queries != "quadtree":
+            is_dense[:] = pet.queries == "dense"
+        levels = [self._found(answers, blocks, ~is_dense, pet.block_px)]
+        if (has_dense := is_dense.any(axis=(1, 2))).any():
+            [answers] = self._in_batches("dense", [coarse, fine], blocks[has_dense])
+            levels.append(
+                self._found(answers, blocks[has_dense], is_dense[has_dense], pet.block_px)
+            )
+        return _Found(*map(np.concatenate, zip(*levels, strict=True))), splits
 
-    def _send(self, arrays: Sequence[Array]) -> Tensor:
-        """Copy to the device in the stored type: bytes move four times as fast as floats."""
-        if self.device.type == "cpu":
-            return torch.from_numpy(arrays[0][None] if len(arrays) == 1 else np.stack(arrays))
-        dtype = torch.from_numpy(np.empty(0, np.result_type(*arrays))).dtype
-        pinned = torch.empty(len(arrays), *arrays[0].shape, dtype=dtype, pin_memory=True)
-        np.stack(arrays, out=pinned.numpy())
-        return pinned.to(self.device, non_blocking=True)
+    def _in_batches(self, stage: str, features: list[DeviceArray], blocks: Array) -> list[Array]:
+        """Run a stage on these blocks. Some are repeated to fill the last batch."""
+        parts, done = [], 0
+        while done < len(blocks):
+            size = self.runtime.batch_size(stage, len(blocks) - done)
+            image, down, across = np.resize(blocks[done : done + size], (size, 3)).T.copy()
+            parts.append(self.runtime.pet(stage, [each[image, down, across] for each in features]))
+            done += size
+        outputs = [np.concatenate(part)[: len(blocks)] for part in zip(*parts, strict=True)]
+        self._check_finite(*outputs)
+        return outputs
+
+    def _found(self, answers: Array, blocks: Array, regions: Array, block_px: int) -> _Found:
+        """One level's queries, in those regions of its blocks where `regions` is true."""
+        side = answers.shape[1]
+        scores = 1 / (1 + np.exp(-answers[..., 0].clip(min=-80)))
+        lowest = MIN_MERGED_SCORE if self._rule.merge_duplicates else self._rule.threshold
+        block, row, col = (scores >= lowest).nonzero()
+        own = regions[block, row * regions.shape[1] // side, col * regions.shape[2] // side]
+        at = block, row, col = block[own], row[own], col[own]
+        corners = blocks[block, :0:-1] * block_px
+        anchors = (corners + (np.c_[col, row] + 0.5) * (block_px // side)).astype(np.float32)
+        return _Found(blocks[block, 0], anchors, anchors + answers[at][:, 1:], scores[at])
+
+    def _check_finite(self, *outputs: Array) -> None:
+        if not all(np.isfinite(values).all() for values in outputs):
+            advice = " Pass --precision fp32." if self.precision != "fp32" else ""
+            raise FloatingPointError(f"The network overflowed in {self.precision}.{advice}")
 
 
-@torch.no_grad()
-def folded(network: Network) -> Network:
-    """A faster copy, with batch norms and shortcuts folded into their convolutions."""
-    network = deepcopy(network).eval().requires_grad_(False)
-    for module in list(network.modules()):
-        # In every trunk, a batch norm is declared straight after the convolution that feeds it.
-        for (conv_name, conv), (norm_name, norm) in pairwise(list(module.named_children())):
-            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-                setattr(module, conv_name, fuse_conv_bn_eval(conv, norm))
-                setattr(module, norm_name, nn.Identity())
-        if isinstance(module, Block) and module.shortcut:
-            module.conv.weight.add_(nn.init.dirac_(torch.empty_like(module.conv.weight)))
-            module.shortcut = False
-    return network
+def _as_blocks(maps: DeviceArray, grid: tuple[int, int]) -> DeviceArray:
+    """A view of (images, rows, cols, ...) as (images, down, across, rows, cols, ...)."""
+    (images, rows, cols, *rest), (down, across) = maps.shape, grid
+    return maps.reshape(images, down, rows // down, across, cols // across, *rest).swapaxes(2, 3)

@@ -9,6 +9,8 @@ from countgeo_models.errors import ModelError
 
 CELL_PX = 8
 """The side of a count-map cell, and the stride of PET's tokens and sparse queries."""
+COST_PER_PX = 0.05
+"""In matching a point to a dot, how much score a pixel of distance is worth."""
 
 Width = Annotated[int, Meta(ge=1, le=4096)]
 Depth = Annotated[int, Meta(ge=0, le=64)]

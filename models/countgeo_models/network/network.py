@@ -69,6 +69,8 @@ class Network(nn.Module):
 
     def scaled(self, pixels: Tensor, valid: Tensor | None) -> Tensor:
         """The trunk's input. Where `valid` (batch, rows, cols) is false, it is the mean colour."""
+        if valid is not None and torch.onnx.is_in_onnx_export():  # Runtimes fuse this form.
+            return (pixels - self.mean) / self.spread * valid[:, None]
         # Interleave the bands while they are still bytes, and scale along whole rows. torch is
         # several times slower at either when its innermost loop is only over the bands.
         scaled = torch.stack(pixels.unbind(1), dim=3).float()

@@ -12,7 +12,6 @@ from torch.nn import functional as F
 
 from countgeo_models.errors import ModelError
 from countgeo_models.network.architecture import TrunkSize
-from countgeo_models.network.pet.windows import as_windows
 
 
 class Features(NamedTuple):
@@ -23,17 +22,9 @@ class Features(NamedTuple):
 
     def without_halo(self, halo_px: int) -> "Features":
         def crop(level: Tensor, by: int) -> Tensor:
-            return level[:, :, by : level.shape[2] - by, by : level.shape[3] - by]
+            return level[:, :, by : -by or None, by : -by or None]
 
         return Features(crop(self.fine, halo_px // 4), crop(self.coarse, halo_px // 8))
-
-    def in_blocks(self, block_px: int, chosen: tuple[Tensor, ...]) -> "Features":
-        """A batch of the squares that `chosen` lists by (image, down, across)."""
-
-        def cut(level: Tensor, side: int) -> Tensor:
-            return as_windows(level.permute(0, 2, 3, 1), (side, side))[chosen].permute(0, 3, 1, 2)
-
-        return Features(cut(self.fine, block_px // 4), cut(self.coarse, block_px // 8))
 
 
 class Trunk(nn.Module):

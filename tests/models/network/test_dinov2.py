@@ -6,7 +6,7 @@ import torch
 from countgeo_models.card import Calibration, Card
 from countgeo_models.errors import ModelError
 from countgeo_models.inference.predictor import Predictor
-from countgeo_models.model_file import Model
+from countgeo_models.model_file import SavedModel
 from countgeo_models.network.architecture import Architecture, PetSize, TrunkSize
 from countgeo_models.network.network import Network
 from tests.support import noise, random_model
@@ -28,7 +28,7 @@ def test_tiles_give_the_result_of_one_pass_and_so_does_the_saved_model():
     block, halo = model.network.block_px, model.network.halo_px
     pixels = noise(2 * block + 2 * halo, 2 * block + 2 * halo)
     whole = predict(model, pixels)
-    part = predict(Model.from_bytes(model.to_bytes()), pixels[:, : block + 2 * halo, block:])
+    part = predict(SavedModel.from_bytes(model.to_bytes()), pixels[:, : block + 2 * halo, block:])
 
     assert part.cells == pytest.approx(whole.cells[: block // 8, block // 8 :], abs=1e-4)
     in_part = (whole.anchors[:, 0] >= block) & (whole.anchors[:, 1] < block)

@@ -10,10 +10,10 @@ from safetensors.torch import save_file
 
 from countgeo.training.recipe import BUILT_IN, load_recipe
 from countgeo_models.errors import ModelError
-from countgeo_models.inference.predictor import folded
 from countgeo_models.network.architecture import Architecture, PetSize, TrunkSize
 from countgeo_models.network.network import Network
 from countgeo_models.network.pretrained import load_pretrained
+from countgeo_models.network.stages import folded
 from countgeo_models.network.trunks import build_trunk
 from tests.support import noise, random_model
 

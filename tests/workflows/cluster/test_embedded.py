@@ -1,6 +1,8 @@
 """The cluster that `infer` starts by itself."""
 
 import os
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -40,6 +42,22 @@ def test_a_private_worker_for_each_gpu(monkeypatch):
     assert set(rig.listening(psutil.Process())) <= before
 
 
+def test_one_named_gpu_gets_one_worker_however_many_cores_there_are(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(embedded, "CPU_COUNT", 32)
+    with embedded.start(None, "cuda:1") as client:
+        assert len(client.nthreads()) == 1
+
+
+def test_counting_on_a_cpu_imports_neither_torch_nor_telemetry(job):
+    script = (
+        "import sys, countgeo\n"
+        "assert countgeo.infer('scenes', device='cpu').points\n"
+        "assert not {'torch', 'openvino_telemetry'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_workers_die_with_a_killed_run_and_never_look_beyond_loopback(job, processes, calm):
     (job / "sitecustomize.py").write_text(
         "import sys\n"
@@ -62,7 +80,7 @@ def test_workers_die_with_a_killed_run_and_never_look_beyond_loopback(job, proce
     rig.assert_same_result(job / "counts.gpkg", calm.out)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 @pytest.mark.parametrize("workers", [1, 2])
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("auto", 2e-2)])
 def test_a_cuda_worker_agrees_with_the_cpu(job, workers, precision, tolerance):

@@ -1,4 +1,5 @@
 import json
+import time
 from copy import deepcopy
 
 import geopandas as gpd
@@ -12,8 +13,10 @@ import countgeo
 from countgeo.cli.main import cli
 from countgeo.inputs.model_store import open_model
 from countgeo.training import checkpoint
+from countgeo.training.learning import Learning
 from countgeo.training.sampler import Sampler
 from countgeo.training.trainer import Trainer
+from countgeo_models.inference.predictor import Predictor
 from tests.support import (
     discs,
     elsewhere,
@@ -211,7 +214,50 @@ def test_each_recipe_trains_and_passes_its_settings_on(labelled_folder, tmp_path
     assert settings["batch"] == 1
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_slow_first_call_of_the_network_takes_only_its_own_time(
+    labelled_folder, out, monkeypatch
+):
+    """A GPU's first call loads kernels. The clock is moved on, and nothing really waits."""
+    predict, clock, lost, rates = Predictor.__call__, time.monotonic, [], []
+
+    def cold_at_first(*arguments):
+        lost[:] = [1000]
+        return predict(*arguments)
+
+    def record(self, seconds_per_px, passes):
+        rates.append(seconds_per_px)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(time, "monotonic", lambda: clock() + sum(lost))
+    monkeypatch.setattr(Predictor, "__call__", cold_at_first)
+    monkeypatch.setattr(Learning, "_reserved_s", record)
+    with pytest.raises(KeyboardInterrupt):
+        countgeo.train(labelled_folder(), out=out, max_time="1h")
+    assert lost
+    assert 0 < rates[0] * 1024**2 < 1000
+
+
+def test_weights_that_stop_being_numbers_give_a_message(labelled_folder, out, monkeypatch):
+    def diverge(trainer):
+        for weight in trainer.network.parameters():
+            weight.data.fill_(torch.nan)
+
+    monkeypatch.setattr(Trainer, "_descend", diverge)
+    with pytest.raises(FloatingPointError, match="Lower the recipe's learning_rate"):
+        countgeo.train(labelled_folder(), out=out, steps=200)
+
+
+def test_a_gpu_that_runs_out_of_memory_gives_a_message(labelled_folder, out, monkeypatch):
+    def allocate(trainer):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(Trainer, "_descend", allocate)
+    result = CliRunner().invoke(cli, ["train", str(labelled_folder()), "--out", str(out)])
+    assert result.exit_code == 1
+    assert "Error: The GPU ran out of memory" in result.output
+
+
+@pytest.mark.gpu
 def test_a_model_trained_on_a_gpu_counts_on_the_cpu(labelled_folder, out):
     images = labelled_folder()
     countgeo.train(images, out=out, steps=300, device="cuda")

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from countgeo.counting.counter import Counter
+from countgeo.counting.counter import Counter, announce
 from countgeo.counting.scoring import (
     Evaluation,
     check_radius,
@@ -52,6 +52,7 @@ def evaluate(
     check_radius(within, samples)
 
     counter = Counter(stored.model, scale, device, precision, scenes=[s.scene for s in samples])
+    announce(counter.device, counter.precision)
     predictions = []
     with progress("Evaluating") as advance:
         for found in predict_samples(counter, samples):

@@ -84,7 +84,7 @@ def infer(
             log.info("%s is up to date.", out)
             failed, tiles_counted = {}, 0
         else:
-            # Torch and Dask take seconds to import, and a run with nothing to do needs neither.
+            # Dask is slow to import, and a run with nothing to do does not need it.
             from countgeo.cluster.cluster import Cluster
             from countgeo.inference.request import Request, check_precision
             from countgeo.inference.run import InferenceRun

@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from countgeo.counting.counter import Counter
+from countgeo.counting.counter import Counter, announce
 from countgeo.errors import InputError
 from countgeo.inputs.destinations import check_replaceable
 from countgeo.inputs.model_store import open_model
 from countgeo.inputs.options import Inputs, Labels, PathLike, as_paths
 from countgeo.progress import progress
 from countgeo_models.card import Calibration
-from countgeo_models.network.architecture import CELL_PX
-from countgeo_models.network.pet.matcher import COST_PER_PX
+from countgeo_models.network.architecture import CELL_PX, COST_PER_PX
 from countgeo_pipeline.arrays import Floats, Ints
 from countgeo_pipeline.geometry.box import Box
 from countgeo_pipeline.geometry.points import Points
@@ -80,6 +79,7 @@ def refine(
         _check_out(out, overwrite, pair_files(folder, scenes))
 
     counter = Counter(stored.model, scale, device, precision, calibration=Calibration(threshold=0))
+    announce(counter.device, counter.precision)
     refined, done = [], 0
     with progress("Refining") as report:
         for area in areas:

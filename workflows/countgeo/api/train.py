@@ -1,12 +1,12 @@
 """The `train` function."""
 
+import logging
 import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import torch
 
 import countgeo
 from countgeo.counting.allocator import keep_freed_memory
@@ -27,10 +27,12 @@ from countgeo.training.learning import Learning
 from countgeo.training.recipe import Training, load_recipe
 from countgeo.training.start import starting_point, teacher_if_kept
 from countgeo.training.teaching import TeachersPoints, Teaching
+from countgeo.training.trainer import reporting_divergence
 from countgeo.training.unlabelled import open_unlabelled
 from countgeo.training.validation import Validator
 from countgeo_models.card import Calibration
 from countgeo_models.inference.devices import choose_device
+from countgeo_models.inference.torch_runtime import reporting_gpu_memory
 from countgeo_models.model_file import Model
 from countgeo_models.training.augment import Turns
 from countgeo_pipeline.imagery.handles import closing_rasters
@@ -39,6 +41,8 @@ from countgeo_pipeline.output.files import replacing
 
 _SPARE_S = 10
 """Kept out of --max-time for starting Python and saving, up to a twentieth of that time."""
+
+log = logging.getLogger("countgeo")
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,8 @@ class TrainResult:
 
 
 @closing_rasters()
+@reporting_gpu_memory()
+@reporting_divergence()
 def train(
     images: Sources,
     labels: Labels = None,
@@ -115,9 +121,13 @@ def train(
         seed,
     )
     chosen, start = starting_point(
-        variants, data, earlier.model if earlier else None, is_default=not recipe
+        variants,
+        data,
+        earlier and Model(earlier.model.card, earlier.model.network),
+        is_default=not recipe,
     )
-    validator = _validator(data, chosen.training, radius, hardware, threshold)
+    log.info("Using %s.", hardware.description)
+    validator = _validator(data, chosen.training, radius, hardware.name, threshold)
     settings = data.scale, chosen, earlier and earlier.sha256, seed, steps, budget_s, second_step
     targets = open_unlabelled(data, inputs, adapt_to)
     deadline = started + budget_s - min(_SPARE_S, budget_s / 20)
@@ -146,7 +156,7 @@ def train(
         else Path(recipe or inherited.get("recipe", "fast")).stem,
         "init_sha256": earlier and earlier.sha256,
         "seed": seed,
-        "device": hardware.type,
+        "device": hardware.name.partition(":")[0],
         "inferred_objects": sum(area.count for area in taught.together),
         **summary_of(learned, data, earlier_card),
     }
@@ -188,7 +198,7 @@ def _validator(
     data: Dataset,
     training: Training,
     radius: str | None,
-    device: torch.device,
+    device: str,
     threshold: float | None,
 ) -> Validator:
     usual = Length(Calibration().radius_px * data.scale.size, data.scale.in_metres)

@@ -43,6 +43,8 @@ class _Commands(click.Group):
             raise _Refusal(str(error)) from error
         except (ClusterError, OSError, FloatingPointError) as error:
             raise click.ClickException(str(error)) from error
+        except MemoryError as error:
+            raise click.ClickException(str(error) or "This machine ran out of memory.") from error
 
 
 class _Stderr(logging.Handler):

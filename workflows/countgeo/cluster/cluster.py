@@ -11,7 +11,7 @@ from countgeo.cluster.slurm import Slurm
 from countgeo.errors import InputError
 from countgeo.inputs.options import PathLike
 from countgeo.inputs.units import parse_seconds
-from countgeo_models.inference.devices import choose_device
+from countgeo_models.inference.devices import gpu_count
 from countgeo_pipeline.imagery.remote import display_name
 
 _MAX_WORKERS = 1024
@@ -43,7 +43,7 @@ class Cluster:
             other = "--slurm" if slurm else "--workers"
             raise InputError(f"{other} is for a new cluster, and --scheduler joins one. Pass one.")
         if not (scheduler or slurm):
-            choose_device(device)
+            gpu_count(device)
         if wait is None:
             wait = "1h" if slurm else "2m"
         return cls(

@@ -11,12 +11,11 @@ from dataclasses import dataclass
 from multiprocessing import resource_tracker
 
 import dask
-import torch
 from dask.system import CPU_COUNT
 from distributed import Client, Nanny, Scheduler, Security, SpecCluster, Worker
 
 from countgeo.errors import ClusterError
-from countgeo_models.inference.devices import choose_device
+from countgeo_models.inference.devices import gpu_count
 
 SPARE_THREADS = 1
 """Threads beyond its cores for each worker that we start, so that reading overlaps compute."""
@@ -44,7 +43,7 @@ _IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 class WorkerPlan:
     cores: int
     gpu: str | None
-    """The worker's value of CUDA_VISIBLE_DEVICES, which names one GPU."""
+    """The worker's value of CUDA_VISIBLE_DEVICES, if it counts on a GPU."""
 
 
 def plan_workers(workers: int | None, cores: int, gpus: list[str]) -> list[WorkerPlan]:
@@ -61,8 +60,7 @@ def plan_workers(workers: int | None, cores: int, gpus: list[str]) -> list[Worke
 
 @contextmanager
 def start(workers: int | None, device: str) -> Iterator[Client]:
-    on_every_gpu = choose_device(device) == torch.device("cuda")
-    plans = plan_workers(workers, CPU_COUNT, _visible_gpus() if on_every_gpu else [])
+    plans = plan_workers(workers, CPU_COUNT, _gpus(device))
     # Whoever reaches a scheduler can run code on it, and other users can reach loopback. So every
     # connection must show a certificate that only this run has.
     security = Security.temporary()
@@ -77,14 +75,14 @@ def start(workers: int | None, device: str) -> Iterator[Client]:
     for index, plan in enumerate(plans):
         # Memory is bounded by the tile. Dask's own limits could only pause or kill a worker.
         options = private | {"nthreads": plan.cores + SPARE_THREADS, "memory_limit": 0}
-        if len(plans) == 1:  # In this process, which saves importing torch again.
+        if len(plans) == 1:  # In this process, which saves importing everything again.
             specs[index] = {"cls": Worker, "options": options}
         else:
             env = {} if plan.gpu is None else {"CUDA_VISIBLE_DEVICES": plan.gpu}
             quiet = {"env": env, "silence_logs": logging.CRITICAL, "preload": [_IGNORE_CTRL_C]}
             specs[index] = {"cls": Nanny, "options": options | quiet}
     scheduler = {"cls": Scheduler, "options": private | {"port": 0}}
-    with dask.config.set(PRIVATE_CONFIG), _process_state_kept():
+    with dask.config.set(PRIVATE_CONFIG), _environment_kept():
         try:
             with _ctrl_c_blocked() if len(plans) > 1 else nullcontext():
                 cluster = SpecCluster(
@@ -113,20 +111,20 @@ def _ctrl_c_blocked() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _visible_gpus() -> list[str]:
-    """The GPUs' names in this process's CUDA_VISIBLE_DEVICES, which SLURM may have set."""
-    count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
-    return visible.split(",")[:count] if visible else [str(index) for index in range(count)]
+def _gpus(device: str) -> list[str]:
+    """For each GPU that `device` means, a CUDA_VISIBLE_DEVICES under which it means that one."""
+    count, visible = gpu_count(device), os.environ.get("CUDA_VISIBLE_DEVICES")  # SLURM sets it.
+    names = visible.split(",")[:count] if visible else [str(index) for index in range(count)]
+    return [",".join(names)] if ":" in device else names
 
 
 @contextmanager
-def _process_state_kept() -> Iterator[None]:
-    """Restore torch's thread count and the environment, which a local cluster changes."""
-    threads, environment = torch.get_num_threads(), dict(os.environ)
+def _environment_kept() -> Iterator[None]:
+    """Restore the environment, which a local cluster changes."""
+    environment = dict(os.environ)
     try:
         yield
     finally:
-        torch.set_num_threads(threads)
         for name in os.environ.keys() - environment.keys():
             del os.environ[name]
         os.environ.update(environment)

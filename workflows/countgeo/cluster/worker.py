@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from time import sleep
 
-import torch
 from dask.system import CPU_COUNT
 from distributed import Worker, WorkerPlugin, get_worker
 
@@ -16,8 +15,8 @@ import countgeo
 from countgeo.counting.allocator import keep_freed_memory
 from countgeo.counting.counter import Counter
 from countgeo.errors import ClusterError, ModelError
-from countgeo_models.inference.devices import choose_device, choose_precision
-from countgeo_models.model_file import Model
+from countgeo_models.inference.devices import Device, choose_device, choose_precision
+from countgeo_models.model_file import SavedModel
 from countgeo_pipeline.errors import SceneError
 from countgeo_pipeline.imagery import handles
 from countgeo_pipeline.imagery.remote import is_remote
@@ -49,8 +48,8 @@ class PickledTiles:
 
 @dataclass(frozen=True)
 class Hardware:
+    device: Device
     precision: str
-    is_gpu: bool
 
 
 @dataclass
@@ -74,6 +73,8 @@ class Job(WorkerPlugin):
 
     def teardown(self, worker: Worker) -> None:
         handles.close_all()
+        if "_counter" in vars(self):
+            self._counter.close()
 
     def counter(self) -> Counter:
         with self._loading:
@@ -89,29 +90,28 @@ class Job(WorkerPlugin):
         keep_freed_memory()
         handles.close_all()  # Rasters that are already open would decode on only one core.
         return Counter(
-            Model.from_bytes(self.model),
+            SavedModel.from_bytes(self.model),
             self.tiling.scale,
             self.device,
             self.precision,
             points=self.points,
             tile_px=self.tiling.tile_px,
-            concurrency=_GPU_CONCURRENCY if _device(self.device).type == "cuda" else self.cores,
+            concurrency=_GPU_CONCURRENCY if _device(self.device).is_gpu else self.cores,
+            cores_each=1,  # This beats all cores on one tile, whose layers are too small to share.
         )
 
 
 def probe(device: str, precision: str) -> Hardware:
     chosen = _device(device)
-    return Hardware(choose_precision(precision, chosen), chosen.type == "cuda")
+    return Hardware(chosen, choose_precision(precision, chosen))
 
 
 def count_tiles(job_name: str, pickled: PickledTiles) -> list[Outcome]:
     """The task that Dask runs."""
     job, tiles = get_worker().plugins[job_name], pickle.loads(pickled.data)
     assert isinstance(job, Job)
-    # A tile for each core beats all cores on one tile, whose layers are too small to share.
-    torch.set_num_threads(1)
     counter = job.counter()
-    on_gpu = counter.device.type == "cuda"
+    on_gpu = counter.device.is_gpu
     size = job.batch_size or (max(_GPU_BATCH_PX // job.tiling.tile_px**2, 1) if on_gpu else 1)
     decoders = job.cores if on_gpu else max(job.cores // 2, 1)  # Half for the network.
     results: list[Outcome] = []
@@ -121,7 +121,7 @@ def count_tiles(job_name: str, pickled: PickledTiles) -> list[Outcome]:
                 results += _count_with_retries(counter, tiles[start : start + size])
         except SceneError as error:
             return results + [_diagnosed(error, tiles)] * (len(tiles) - start)
-        except (torch.OutOfMemoryError, MemoryError):
+        except MemoryError:
             raise ClusterError(
                 f"The worker at {get_worker().address} ran out of memory. Pass a smaller "
                 "--tile-size."
@@ -129,7 +129,7 @@ def count_tiles(job_name: str, pickled: PickledTiles) -> list[Outcome]:
     return results
 
 
-def _device(name: str) -> torch.device:
+def _device(name: str) -> Device:
     try:
         return choose_device(name)
     except ModelError as error:

@@ -1,18 +1,17 @@
 """A loaded model that counts tiles. Every command runs the network through this."""
 
+import logging
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-import torch
-
 from countgeo.errors import InputError
 from countgeo.inputs.compatibility import is_read_as_rgb
 from countgeo_models.card import Calibration, Card, MarginFactors
+from countgeo_models.inference.devices import Device
 from countgeo_models.inference.predictor import Predictor
-from countgeo_models.model_file import Model
-from countgeo_models.network.network import Network
+from countgeo_models.model_file import AnyModel, Margins
 from countgeo_pipeline.geometry.points import Points
 from countgeo_pipeline.imagery.grid import Scale
 from countgeo_pipeline.imagery.scene import Scene
@@ -33,18 +32,24 @@ DEFAULT_TILE_PX = 1024
 MAX_TILE_PX = 8192
 _MIN_MARGIN_PX = 16
 
+log = logging.getLogger("countgeo")
 
-def tiling_for(network: Network, scale: Scale, tile_px: int | None = None) -> Tiling:
+
+def announce(device: Device, precision: str) -> None:
+    log.info("Counting in %s on %s.", precision, device.description)
+
+
+def tiling_for(margins: Margins, scale: Scale, tile_px: int | None = None) -> Tiling:
     """Tiles of about `tile_px`, rounded up to a whole number of the network's blocks."""
     tile_px = DEFAULT_TILE_PX if tile_px is None else tile_px
     if not 1 <= tile_px <= MAX_TILE_PX:
         raise InputError(f"--tile-size must be from 1 to {MAX_TILE_PX}, not {tile_px}.")
     return Tiling(
         scale=scale,
-        tile_px=tile_px + -tile_px % network.block_px,
-        block_px=network.block_px,
-        halo_px=network.halo_px,
-        margin_px=max(network.reach_px, _MIN_MARGIN_PX),
+        tile_px=tile_px + -tile_px % margins.block_px,
+        block_px=margins.block_px,
+        halo_px=margins.halo_px,
+        margin_px=max(margins.reach_px, _MIN_MARGIN_PX),
     )
 
 
@@ -73,26 +78,31 @@ class Counter:
 
     def __init__(
         self,
-        model: Model,
+        model: AnyModel,
         scale: Scale,
-        device: str | torch.device = "auto",
+        device: str = "auto",
         precision: str = "auto",
         *,
         points: bool = True,
         calibration: Calibration | None = None,
         tile_px: int | None = None,
         concurrency: int = 1,
+        cores_each: int | None = None,
         scenes: Iterable[Scene] = (),
     ) -> None:
         """`concurrency` threads may run the network at once, while any others read their tiles.
 
-        `scenes` are those that it will count, which choose the intervals of its `blend`.
+        Each uses `cores_each` cores, or else all. `scenes` are those that it will count, which
+        choose the intervals of its `blend`.
         """
-        self._predictor = Predictor(model, device, precision, points, calibration)
+        self._predictor = Predictor(model, device, precision, points, calibration, cores_each)
         self._running = threading.Semaphore(concurrency)
         self.device, self.precision = self._predictor.device, self._predictor.precision
-        self.tiling = tiling_for(model.network, scale, tile_px)
+        self.tiling = tiling_for(model.margins, scale, tile_px)
         self.blend = blend_for(model.card, points, scenes)
+
+    def close(self) -> None:
+        self._predictor.runtime.close()
 
     def count(self, tiles: Sequence[Tile]) -> list[TileResult | None]:
         """Read and count a batch. A tile with nothing to count gives None."""

@@ -9,7 +9,7 @@ from countgeo.counting.counter import blend_for, tiling_for
 from countgeo.errors import InputError
 from countgeo.inputs.model_store import StoredModel
 from countgeo.inputs.options import Inputs
-from countgeo_models.inference.devices import DTYPES
+from countgeo_models.inference.devices import PRECISIONS
 from countgeo_pipeline.errors import SceneError
 from countgeo_pipeline.fields.fields import FieldOptions, Fields
 from countgeo_pipeline.imagery.scene import Scene, SceneOptions
@@ -41,10 +41,10 @@ class Request:
         group_by: str | None = None,
         tile_size: int | None = None,
     ) -> "Request":
-        card, network = stored.model.card, stored.model.network
+        card = stored.model.card
         if overlap not in (None, "once", "separate"):
             raise InputError(f"--overlap is once or separate, not {overlap!r}.")
-        if not (points or network.gsp):
+        if not (points or card.architecture.gsp):
             raise InputError(
                 f"{stored.path} counts by its points alone, so --no-points leaves nothing."
             )
@@ -59,7 +59,7 @@ class Request:
         survey = Survey(scenes, fields, grouping).without(failures)
         check_row_limit(len(fields or ()), len(survey.group_names))
         appearance = card.imagery.usual_look and AppearanceRange(*card.imagery.usual_look)
-        tiling = tiling_for(network, scale, tile_size)
+        tiling = tiling_for(stored.model.margins, scale, tile_size)
         settings = RunSettings(
             countgeo_version=countgeo.__version__,
             rules=CountRules(blend_for(card, points, scenes), appearance),
@@ -92,8 +92,8 @@ class Request:
 
 
 def check_precision(precision: str) -> None:
-    if precision not in ("auto", *DTYPES):
-        raise InputError(f"--precision is auto, {', '.join(DTYPES)}, not {precision!r}.")
+    if precision not in ("auto", *PRECISIONS):
+        raise InputError(f"--precision is auto, {', '.join(PRECISIONS)}, not {precision!r}.")
 
 
 def _check_fields(fields: Fields, scenes: list[Scene], failures: list[SceneError]) -> None:

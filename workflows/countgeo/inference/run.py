@@ -10,6 +10,7 @@ from pathlib import Path
 from countgeo.cluster.cluster import Cluster
 from countgeo.cluster.dispatch import Dispatcher
 from countgeo.cluster.worker import Job
+from countgeo.counting.counter import announce
 from countgeo.inference.request import Request
 from countgeo.progress import progress
 from countgeo_pipeline.errors import SceneError
@@ -67,6 +68,7 @@ class InferenceRun:
         with cluster.connect(self.journal.folder) as client:
             dispatcher = Dispatcher(client, cluster.wait_s)
             hardware = dispatcher.probe(cluster.device, self.precision)
+            announce(hardware.device, hardware.precision)
             if missing is None:
                 self.precision = hardware.precision
                 self.journal.note("precision", self.precision)
@@ -82,7 +84,8 @@ class InferenceRun:
             )
             with dispatcher.working_on(job):
                 # A scene that fails is left out whole, so the tiles around it are planned again.
-                while missing and (failures := self._count(dispatcher, missing, hardware.is_gpu)):
+                on_gpus = hardware.device.is_gpu
+                while missing and (failures := self._count(dispatcher, missing, on_gpus)):
                     survey = self.request.survey.without(failures)
                     self.request = replace(self.request, survey=survey)
                     for failure in failures:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from countgeo.errors import ModelError
-from countgeo_models.model_file import MAX_BYTES, Model
+from countgeo_models.model_file import MAX_BYTES, SavedModel
 from countgeo_pipeline.output.files import as_url, keep_dated_copy
 
 DEFAULT_MODEL = "model.safetensors"
@@ -16,7 +16,7 @@ BUNDLED = {path.stem: path for path in Path(__file__).parents[1].glob("bundled/*
 @dataclass(frozen=True)
 class StoredModel:
     path: Path
-    model: Model
+    model: SavedModel
     data: bytes = field(repr=False)
 
     @property
@@ -60,4 +60,4 @@ def open_model(name: str | Path | None) -> StoredModel:
     if path.stat().st_size > MAX_BYTES:
         raise ModelError(f"{path} is larger than 2 GiB, so it is not a countgeo model.")
     data = path.read_bytes()
-    return StoredModel(path, Model.from_bytes(data, str(path)), data)
+    return StoredModel(path, SavedModel.from_bytes(data, str(path)), data)

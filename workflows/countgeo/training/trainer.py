@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +18,15 @@ from countgeo_models.training.objective import build_optimisers
 
 _WARM_UP = 0.03
 _CURVE_POINTS = 50
+
+
+@contextmanager
+def reporting_divergence() -> Iterator[None]:
+    """In training, a result that is not a number has one cause, wherever it shows."""
+    try:
+        yield
+    except FloatingPointError as error:
+        raise FloatingPointError("Training diverged. Lower the recipe's learning_rate.") from error
 
 
 @dataclass
@@ -76,7 +85,7 @@ class Trainer:
                 history.losses.append(round(torch.stack(recent).mean().item(), 4))
                 recent.clear()
                 if not math.isfinite(history.losses[-1]):
-                    raise FloatingPointError("Training diverged. Lower the recipe's learning_rate.")
+                    raise FloatingPointError("The loss is not a number.")
             yield
 
     def state(self) -> dict[str, Any]:

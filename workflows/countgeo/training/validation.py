@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
-import torch
 
 from countgeo.counting.counter import Counter
 from countgeo.counting.scoring import (
@@ -71,7 +70,7 @@ class Validator:
     radius: Length
     radius_px: float
     """The radius in working pixels."""
-    device: torch.device
+    device: str
     duplicates: Calibration
     """Says how duplicate points are found, and has a threshold of 0.5 and a scale of 1."""
     threshold: float | None = None

@@ -6,9 +6,8 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
+from countgeo_models.network.architecture import COST_PER_PX
 from countgeo_models.network.pet.quadtree import Queries
-
-COST_PER_PX = 0.05
 
 
 @torch.no_grad()
@@ -19,6 +18,8 @@ def match(queries: Queries, dots: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """
     image, point = queries.image.cpu(), queries.point.cpu()
     probability = queries.logit.sigmoid().cpu()
+    if not (point.isfinite().all() and probability.isfinite().all()):
+        raise FloatingPointError("The network's points are not numbers.")
     matched, targets = [], []
     for index, labelled in enumerate(dots):
         own = (image == index).nonzero().squeeze(1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from types import EllipsisType
 from typing import cast
 
 import torch
@@ -112,37 +113,40 @@ class PetHead(nn.Module):
     def decode(self, encoding: Encoding, split: Tensor) -> Queries:
         """Decode dense queries in the regions where `split` is true, and sparse ones elsewhere."""
         split = self.regions_to_split(split)
-        rows, cols = self.size.region
-        sparse = (~split).nonzero(as_tuple=True)
-        content = as_windows(encoding.tokens, (rows, cols))[sparse]
-        levels = [self._decode_level(self.sparse, content, encoding.memory, sparse)]
-
-        dense = _upsample(split, dims=(1, 2)).nonzero(as_tuple=True)
+        levels = [self._queries(self.sparse, encoding, (~split).nonzero(as_tuple=True))]
+        dense = _upsample(split).nonzero(as_tuple=True)
         if len(dense[0]):
-            # The pyramid's last top-down step, taken only under the dense queries.
-            above = as_windows(encoding.tokens, self.dense.memory_window)[dense]
-            content = self.embed_fine(as_windows(encoding.fine, (rows, cols))[dense].to(above))
-            content = content + _upsample(above, dims=(1, 2))
-            levels.append(self._decode_level(self.dense, content, encoding.memory, dense))
+            levels.append(self._queries(self.dense, encoding, dense))
         return Queries.concatenate(levels)
 
-    def _decode_level(
-        self, level: Level, content: Tensor, memory: Tensor, windows: tuple[Tensor, ...]
-    ) -> Queries:
-        """Decode one level's queries in the `windows`, given by image, row and column."""
-        x = as_sequences(content)
-        memory = as_sequences(as_windows(memory, level.memory_window)[windows])
+    def answer(
+        self, level: Level, encoding: Encoding, windows: tuple[Tensor, ...] | EllipsisType = ...
+    ) -> Tensor:
+        """Each query's logit, and its (col, row) offset in pixels -> fp32 (windows, queries, 3).
+
+        `windows` chooses some of the level's windows, by image, row and column.
+        """
+        under = as_windows(encoding.tokens, level.memory_window)[windows].flatten(0, -4)
+        x = as_sequences(under)
+        if level is self.dense:  # The pyramid's last top-down step.
+            fine = as_sequences(as_windows(encoding.fine, self.size.region)[windows])
+            x = self.embed_fine(fine.to(under.dtype)) + as_sequences(_upsample(under))
+        memory = as_sequences(as_windows(encoding.memory, level.memory_window)[windows])
         for layer in self.decoder:
             x = layer(x, level.position, memory, level.memory_position)
-        predicted = level.head(x).flatten(0, 1).float()
+        logit, offset = level.head(x).float().split([1, 2], dim=2)
+        return torch.cat([logit, offset.tanh() * self.size.reach_px], dim=2)
 
+    def _queries(self, level: Level, encoding: Encoding, windows: tuple[Tensor, ...]) -> Queries:
+        answers = self.answer(level, encoding, windows).flatten(0, 1)
         image, down, across = windows
         rows, cols = self.size.region
         corner = torch.stack([across * cols, down * rows], dim=1) * level.stride_px
         anchor = (corner[:, None] + level.centres.float()).flatten(0, 1)
-        point = anchor + predicted[:, 1:].tanh() * self.size.reach_px
-        return Queries(image.repeat_interleave(rows * cols), anchor, point, predicted[:, 0])
+        image = image.repeat_interleave(rows * cols)
+        return Queries(image, anchor, anchor + answers[:, 1:], answers[:, 0])
 
 
-def _upsample(values: Tensor, dims: tuple[int, int]) -> Tensor:
-    return values.repeat_interleave(2, dims[0]).repeat_interleave(2, dims[1])
+def _upsample(maps: Tensor) -> Tensor:
+    """(n, rows, cols, ...) -> (n, 2 * rows, 2 * cols, ...)"""
+    return maps.repeat_interleave(2, 1).repeat_interleave(2, 2)

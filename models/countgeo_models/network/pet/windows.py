@@ -1,6 +1,7 @@
 """Cutting a map of tokens into attention windows, and positions inside a window."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -11,7 +12,8 @@ from countgeo_models.network.architecture import Window
 def as_windows(tokens: Tensor, window: Window) -> Tensor:
     """A view of (..., rows, cols, width) as (..., down, across, *window, width)."""
     rows, cols = window
-    cut = torch.unflatten(torch.unflatten(tokens, -2, (-1, cols)), -4, (-1, rows))
+    *batch, height, length, width = tokens.shape
+    cut = tokens.view(*batch, height // rows, rows, length // cols, cols, width)
     return cut.transpose(-4, -3)
 
 
@@ -21,7 +23,7 @@ def as_sequences(windows: Tensor) -> Tensor:
     return windows.reshape(-1, rows * cols, width)
 
 
-def as_map(sequences: Tensor, window: Window, shape: torch.Size) -> Tensor:
+def as_map(sequences: Tensor, window: Window, shape: Sequence[int]) -> Tensor:
     """Put sequences back together as the (batch, rows, cols, width) map they were cut from."""
     rows, cols = window
     return sequences.view(-1, shape[2] // cols, rows, cols, shape[3]).transpose(1, 2).reshape(shape)
