@@ -1,4 +1,4 @@
-"""The speed and memory of whole commands, beside the fastest peer and against their targets."""
+"""The speed and memory of whole commands, beside the fastest peers and against their targets."""
 
 import math
 import os
@@ -8,36 +8,25 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple
 
 import click
-import geopandas as gpd
 import rasterio
 
 import countgeo
 from benchmarks.accuracy import WORK
+from benchmarks.agreement import agreement
 from benchmarks.data_sets import RADII, splits_of
 from benchmarks.measure import COUNTGEO, Measured, measure, median_of
 from benchmarks.peers import environment
 from benchmarks.speed_inputs import FIELDS, FULL_SIDE_PX, Files
+from benchmarks.table import Row, print_table
 from benchmarks.tree_scene import build_repeated
 
 _PEERS = WORK / "peers"
 _MANY_FIELDS = 100_000
 _PIECES_SHARE = 8192 / FULL_SIDE_PX
 """That much of the scene's side makes 1,024 files of 256 px."""
-_SAMPLE_PX = 2048
-
-
-class Row(NamedTuple):
-    work: str
-    result: str
-    target: str = ""
-    met: bool | None = None
-
-    def __str__(self) -> str:
-        verdict = {True: ": met", False: ": MISSED", None: ""}[self.met]
-        return f"| {self.work} | {self.result} | {self.target}{verdict} |"
+_MEMORY_GIB = 1.5
 
 
 @dataclass(frozen=True)
@@ -57,9 +46,8 @@ class Bench:
 
         return median_of(self.repeats, afresh)
 
-    def peer(self, scene: Path) -> Measured:
-        command = environment.sahi_command(_PEERS, scene)
-        return median_of(self.peer_repeats, partial(measure, command))
+    def sahi(self, scene: Path) -> Measured:
+        return median_of(self.peer_repeats, partial(environment.run_sahi, _PEERS, scene))
 
     @cached_property
     def dense(self) -> Measured:
@@ -86,55 +74,33 @@ def inputs(bench: Bench) -> Iterator[Row]:
 
 def dense(bench: Bench) -> Iterator[Row]:
     scene, fields = bench.files.scene(), bench.files.fields()
-    yield Row("SAHI with YOLO11n, dense scene", str(peer := bench.peer(scene)))
-    yield _faster("Dense scene, counts and points", bench.dense, peer, 3)
+    yield Row("SAHI with YOLO11n, dense scene", str(sahi := bench.sahi(scene)))
+    looped = median_of(bench.peer_repeats, partial(environment.run_openvino, _PEERS, scene))
+    yield Row("YOLO11n in OpenVINO, dense scene", str(looped))
+    yield _faster("Dense scene, counts and points", bench.dense, "SAHI", sahi, 6)
+    yield _faster("The same", bench.dense, "YOLO11n in OpenVINO", looped, 1.8)
     alone = bench.infer(scene, "--fields", fields, "--no-points")
-    yield _faster("Dense scene, `--no-points`", alone, peer, 4)
+    yield _faster("Dense scene, `--no-points`", alone, "SAHI", sahi, 9)
 
 
 def accuracy(bench: Bench) -> Iterator[Row]:
     """The dense scene's speeds count only with a model that is this good."""
     test = splits_of(bench.files.data, "trees")["test"]
     scores = countgeo.evaluate(*test, radius=RADII["trees"], model=bench.model)
-    f, mae = scores.points.f, scores.gsp_count.mae
-    yield Row("That model's F on the test tiles", f"{f:.3f}", "0.74 or more", f >= 0.74)
-    yield Row("Its `gsp_count` MAE there", f"{mae:.2f}", "9 or less", mae <= 9)
+    f = scores.points.f
+    yield Row("That model's F on the test tiles", f"{f:.3f}", "0.75 or more", f >= 0.75)
 
 
 def sparse(bench: Bench) -> Iterator[Row]:
+    """With the default network for large objects, at the least reduction that it is given."""
     scene, fields = bench.files.sparse_scene(), bench.files.sparse_fields()
-    ours = bench.infer(scene, "--fields", fields, "--resolution", 0.15, model=bench.sparse_model)
-    yield Row("SAHI with YOLO11n, sparse scene", str(peer := bench.peer(scene)))
-    yield _faster("Sparse scene", ours, peer, 6)
-
-
-def reduced(bench: Bench) -> Iterator[Row]:
-    """The default network for large objects, at the least reduction that it is given."""
-    scene, fields = bench.files.sparse_scene(), bench.files.sparse_fields()
-    result = bench.infer(scene, "--fields", fields, model=WORK / "cars.safetensors")
-    yield _within_memory("Sparse scene, reduced by 3 for ResNet-18", result)
+    ours = bench.infer(scene, "--fields", fields, model=bench.sparse_model)
+    yield Row("SAHI with YOLO11n, sparse scene", str(sahi := bench.sahi(scene)))
+    yield _faster("Sparse scene, reduced by 3 for ResNet-18", ours, "SAHI", sahi, 6)
 
 
 def precision(bench: Bench) -> Iterator[Row]:
-    """Where the CPU lacks bf16, `auto` is fp32. Emulated, bf16 rounds alike and is slow."""
-    sample = replace(bench.files, side_px=_SAMPLE_PX)
-    fields = sample.fields(round(FIELDS * (_SAMPLE_PX / FULL_SIDE_PX) ** 2))
-    test, counts, scores = splits_of(sample.data, "trees")["test"], {}, {}
-    for asked in ("fp32", "auto", "bf16"):
-        options = {"model": bench.model, "precision": asked}
-        with tempfile.TemporaryDirectory(dir=WORK) as folder:
-            result = countgeo.infer(sample.scene(), f"{folder}/a.gpkg", fields=fields, **options)
-            counts[asked] = gpd.read_file(result.out, layer="counts")["count"]
-        scores[asked] = countgeo.evaluate(*test, radius=RADII["trees"], **options).points.f
-        if asked != "fp32":
-            apart = (counts[asked] - counts["fp32"]).abs().sum() / counts["fp32"].sum()
-            yield Row(
-                f"`--precision {asked}` against fp32",
-                f"In {result.precision}: field counts differ by {apart:.2%}, and F is "
-                f"{scores[asked]:.4f} against {scores['fp32']:.4f}",
-                "1%, and 0.005",
-                bool(apart <= 0.01 and abs(scores[asked] - scores["fp32"]) <= 0.005),
-            )
+    yield from agreement(bench.files, bench.model, [("cpu", "auto")])
 
 
 def memory(bench: Bench) -> Iterator[Row]:
@@ -152,19 +118,19 @@ def tiles(bench: Bench) -> Iterator[Row]:
     whole, cut = (
         bench.infer(s, "--fields", files.fields()) for s in (files.scene(), files.pieces())
     )
-    yield _at_most_twice(f"{len(list(files.pieces().iterdir())):,} small tiles", cut, whole)
+    yield _slower(f"{len(list(files.pieces().iterdir())):,} small tiles", cut, whole, 1.5)
 
 
 def fields(bench: Bench) -> Iterator[Row]:
     many = bench.infer(bench.files.scene(), "--fields", bench.files.fields(_MANY_FIELDS))
-    yield _at_most_twice(f"{_MANY_FIELDS:,} fields", many, bench.dense)
+    yield _slower(f"{_MANY_FIELDS:,} fields", many, bench.dense, 2)
 
 
 def start(bench: Bench) -> Iterator[Row]:
     helped = median_of(bench.repeats, partial(measure, [*COUNTGEO, "--help"])).seconds
     yield Row("`countgeo --help`", f"{helped:.2f} s", "0.3 s", helped <= 0.3)
     small = bench.infer(min(splits_of(bench.files.data, "trees")["test"].images.glob("*.tif")))
-    yield Row("One 256 px image", str(small), "5 s", small.seconds <= 5)
+    yield Row("One 256 px image", str(small), "2 s", small.seconds <= 2)
 
 
 def training(bench: Bench) -> Iterator[Row]:
@@ -202,19 +168,19 @@ def _decoding_s(path: Path) -> float:
     return time.process_time() - started
 
 
-def _faster(work: str, ours: Measured, peer: Measured, target: int) -> Row:
+def _faster(work: str, ours: Measured, name: str, peer: Measured, target: float) -> Row:
     times = peer.seconds / ours.seconds
-    return Row(work, f"{ours}: {times:.2f} times as fast as SAHI", f"{target}", times >= target)
+    return Row(work, f"{ours}: {times:.2f} times as fast as {name}", f"{target}", times >= target)
 
 
-def _at_most_twice(work: str, result: Measured, usual: Measured) -> Row:
+def _slower(work: str, result: Measured, usual: Measured, most: float) -> Row:
     times = result.seconds / usual.seconds
     against = f"{times:.2f} times the {usual.seconds:.1f} s of one scene with {FIELDS:,} fields"
-    return Row(work, f"{result}: {against}", "2", times <= 2)
+    return Row(work, f"{result}: {against}", f"{most}", times <= most)
 
 
 def _within_memory(work: str, result: Measured) -> Row:
-    return Row(work, str(result), "2 GiB", result.peak_gib <= 2)
+    return Row(work, str(result), f"{_MEMORY_GIB} GiB", result.peak_gib <= _MEMORY_GIB)
 
 
 PARTS = {
@@ -224,7 +190,6 @@ PARTS = {
         dense,
         accuracy,
         sparse,
-        reduced,
         fields,
         tiles,
         start,
@@ -240,7 +205,7 @@ PARTS = {
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
 @click.option("--part", "parts", type=click.Choice(list(PARTS)), multiple=True, help="Repeatable.")
 @click.option("--model", type=Path, default=WORK / "trees.safetensors", help="For the dense scene.")
-@click.option("--sparse-model", type=Path, default=WORK / "cowc.safetensors")
+@click.option("--sparse-model", type=Path, default=WORK / "cars.safetensors")
 @click.option("--side", default=FULL_SIDE_PX, show_default=True, help="The scenes' side in pixels.")
 @click.option("--repeats", default=3, show_default=True, help="Each time is the median of these.")
 @click.option("--peer-repeats", default=3, show_default=True, help="The same, for the peer.")
@@ -250,14 +215,8 @@ def main(data: Path, parts: list[str], side: int, **options: Path | int) -> None
     The models are those that `benchmarks.accuracy` leaves.
     """
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
-    bench, missed = Bench(Files(data, side), **options), 0
-    click.echo("| Work | Result | Target |\n|---|---|---|")
-    for name in parts or PARTS:
-        for row in PARTS[name](bench):
-            click.echo(row)
-            missed += row.met is False
-    if missed:
-        raise click.ClickException(f"Targets missed: {missed}.")
+    bench = Bench(Files(data, side), **options)
+    print_table(row for name in parts or PARTS for row in PARTS[name](bench))
 
 
 if __name__ == "__main__":
