@@ -34,9 +34,15 @@ class OpenVinoRuntime:
     """Each thread compiles the stages that it uses, so that none waits for another."""
 
     def __init__(
-        self, graphs: dict[str, bytes], precision: str, points: bool, threads: int | None
+        self,
+        graphs: dict[str, bytes],
+        precision: str,
+        points: bool,
+        threads: int | None,
+        usual_side_px: int,
     ) -> None:
-        self._graphs, self._points = graphs, points
+        """The trunk is compiled once more for squares of the usual side, which saves copying."""
+        self._graphs, self._points, self._usual_side_px = graphs, points, usual_side_px
         self._settings = {
             "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32",
             "INFERENCE_NUM_THREADS": threads or 0,
@@ -67,18 +73,20 @@ class OpenVinoRuntime:
         self._local = threading.local()
 
     def _run(self, stage: str, inputs: Sequence[Array], copy: bool) -> list[Array]:
-        types = tuple(values.dtype for values in inputs) if stage == "trunk" else ()
-        request = self._request(stage, types)
+        request = self._request(stage, inputs if stage == "trunk" else ())
         for index, values in enumerate(inputs):
             shared = np.require(values, requirements=["C", "W"])
             request.set_input_tensor(index, openvino.Tensor(shared, shared_memory=True))
         return list(request.infer(share_outputs=not copy).values())
 
-    def _request(self, stage: str, types: tuple[np.dtype[Any], ...] = ()) -> Any:
-        """`types` are those of the inputs, where they are not fp32."""
-        requests = vars(self._local)
-        if (key := f"{stage}{types}") not in requests:
+    def _request(self, stage: str, inputs: Sequence[Array] = ()) -> Any:
+        """`inputs` are given where their types and shapes can vary."""
+        requests, types = vars(self._local), [values.dtype for values in inputs]
+        is_usual = bool(inputs) and set(inputs[0].shape[2:]) == {self._usual_side_px}
+        if (key := repr((stage, types, is_usual))) not in requests:
             graph = _core().read_model(self._graphs[stage])
+            if is_usual:
+                graph.reshape({index: values.shape for index, values in enumerate(inputs)})
             if not self._points:
                 graph = openvino.Model(graph.get_results()[:1], graph.get_parameters())
             converting = openvino.preprocess.PrePostProcessor(graph)

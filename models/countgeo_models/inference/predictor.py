@@ -53,8 +53,12 @@ class Predictor:
         points: bool = True,
         calibration: Calibration | None = None,
         threads: int | None = None,
+        tile_px: int = 0,
     ) -> None:
-        """`calibration` replaces the card's. Each call uses `threads` cores, or else all."""
+        """`calibration` replaces the card's. Each call uses `threads` cores, or else all.
+
+        Squares of `tile_px`, not counting their halos, may be counted faster than other shapes.
+        """
         self.device = choose_device(device)
         self.precision = choose_precision(precision, self.device)
         self._rule, heads = calibration or model.card.calibration, model.card.architecture
@@ -66,7 +70,8 @@ class Predictor:
         if isinstance(model, SavedModel) and model.graphs and not self.device.is_gpu:
             from countgeo_models.inference.openvino_runtime import OpenVinoRuntime
 
-            self.runtime = OpenVinoRuntime(model.graphs, self.precision, points, threads)
+            side = tile_px + 2 * model.margins.halo_px
+            self.runtime = OpenVinoRuntime(model.graphs, self.precision, points, threads, side)
         else:
             from countgeo_models.inference.torch_runtime import TorchRuntime
 
@@ -121,10 +126,9 @@ class Predictor:
             is_dense[:] = pet.queries == "dense"
         levels = [self._found(answers, blocks, ~is_dense, pet.block_px)]
         if (has_dense := is_dense.any(axis=(1, 2))).any():
-            [answers] = self._in_batches("dense", [coarse, fine], blocks[has_dense])
-            levels.append(
-                self._found(answers, blocks[has_dense], is_dense[has_dense], pet.block_px)
-            )
+            blocks, is_dense = blocks[has_dense], is_dense[has_dense]
+            [answers] = self._in_batches("dense", [coarse, fine], blocks)
+            levels.append(self._found(answers, blocks, is_dense, pet.block_px))
         return _Found(*map(np.concatenate, zip(*levels, strict=True))), splits
 
     def _in_batches(self, stage: str, features: list[DeviceArray], blocks: Array) -> list[Array]:

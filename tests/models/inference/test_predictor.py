@@ -61,6 +61,14 @@ def test_both_runtimes_give_what_the_network_gives_in_training(name):
                 np.testing.assert_allclose(answers, expected, atol=0.01)
 
 
+def test_the_usual_size_of_tile_counts_as_any_other():
+    model = saved(random_model())
+    usual, other = (Predictor(model, "cpu", "fp32", tile_px=px)(*TILES) for px in (128, 1024))
+    for first, second in zip(usual, other, strict=True):
+        assert first.cells == pytest.approx(second.cells, rel=1e-4)
+        assert first.points == pytest.approx(second.points, abs=0.01)
+
+
 def totals(model, device, precision):
     predictions = Predictor(model, device, precision)(*TILES)
     assert {p.cells.dtype for p in predictions} == {np.dtype("float32")}

@@ -6,7 +6,7 @@ import torch
 from countgeo_models.card import Calibration, Card
 from countgeo_models.errors import ModelError
 from countgeo_models.inference.predictor import Predictor
-from countgeo_models.model_file import SavedModel
+from countgeo_models.model_file import Model, SavedModel
 from countgeo_models.network.architecture import Architecture, PetSize, TrunkSize
 from countgeo_models.network.network import Network
 from tests.support import noise, random_model

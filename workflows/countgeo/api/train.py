@@ -120,12 +120,8 @@ def train(
         inputs.resolution,
         seed,
     )
-    chosen, start = starting_point(
-        variants,
-        data,
-        earlier and Model(earlier.model.card, earlier.model.network),
-        is_default=not recipe,
-    )
+    earlier_model = Model(earlier.model.card, earlier.model.network) if earlier else None
+    chosen, start = starting_point(variants, data, earlier_model, is_default=not recipe)
     log.info("Using %s.", hardware.description)
     validator = _validator(data, chosen.training, radius, hardware.name, threshold)
     settings = data.scale, chosen, earlier and earlier.sha256, seed, steps, budget_s, second_step

@@ -95,10 +95,12 @@ class Counter:
         Each uses `cores_each` cores, or else all. `scenes` are those that it will count, which
         choose the intervals of its `blend`.
         """
-        self._predictor = Predictor(model, device, precision, points, calibration, cores_each)
+        self.tiling = tiling_for(model.margins, scale, tile_px)
+        self._predictor = Predictor(
+            model, device, precision, points, calibration, cores_each, self.tiling.tile_px
+        )
         self._running = threading.Semaphore(concurrency)
         self.device, self.precision = self._predictor.device, self._predictor.precision
-        self.tiling = tiling_for(model.margins, scale, tile_px)
         self.blend = blend_for(model.card, points, scenes)
 
     def close(self) -> None:
