@@ -1,6 +1,5 @@
 """Check a machine with a GPU, in under ten minutes: is it right, and is it fast?"""
 
-import json
 import subprocess
 import sys
 import tempfile
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import click
 import numpy as np
+import pyogrio
 import rasterio
 
 import countgeo
@@ -90,9 +90,10 @@ def files(check: Check) -> Iterator[Row]:
             (folder / f"{index}.tif").hardlink_to(scene)
         command = [*COUNTGEO, "infer", folder, "--fields", fields, "--overlap", "separate"]
         command += ["--device", check.device, "--model", check.model]
-        run = measure([*command, "--out", folder / "counts.gpkg", "--json"])
+        run = measure([*command, "--out", folder / "counts.gpkg"])
+        points = pyogrio.read_info(folder / "counts.gpkg", layer="points")["features"]
     rate = check.scenes * check.files.side_px**2 / run.seconds / 1e6
-    result = f"{rate:,.0f} Mpx/s: {json.loads(run.stdout)['points']:,} points in {run}"
+    result = f"{rate:,.0f} Mpx/s: {points:,} points in {run}"
     yield Row(f"{check.scenes} dense scenes, from file to GeoPackage", result, "300", rate >= 300)
 
 
