@@ -39,7 +39,8 @@ class _Found(NamedTuple):
     scores: Array
 
 
-_NOTHING = _Found(np.empty(0, int), *np.empty((2, 0, 2), np.float32), np.empty(0, np.float32))
+_NO_POSITIONS = np.empty((0, 2), np.float32)
+_NOTHING = _Found(np.empty(0, int), _NO_POSITIONS, _NO_POSITIONS, np.empty(0, np.float32))
 
 
 class Predictor:

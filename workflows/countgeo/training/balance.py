@@ -19,10 +19,10 @@ from torch.nn import functional as F
 from countgeo_models.card import Calibration
 from countgeo_models.inference.duplicates import (
     MIN_MERGED_SCORE,
-    Array,
     is_sparse,
     without_duplicates,
 )
+from countgeo_models.inference.runtime import Array
 from countgeo_models.network.architecture import CELL_PX
 from countgeo_models.network.gsp import GspHead
 from countgeo_models.network.network import Network
