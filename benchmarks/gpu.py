@@ -76,7 +76,7 @@ def network(check: Check) -> Iterator[Row]:
                 started = time.perf_counter()
                 done = sum(map(len, pool.map(predictor, timed, [[valid] * _BATCH] * len(timed))))
         rate = done * _TILE_PX**2 / (time.perf_counter() - started) / 1e6
-        predictor.runtime.close()
+        predictor.close()
         result = f"{rate:,.0f} Mpx/s in {predictor.precision} on {predictor.device.description}"
         yield Row(f"The network, {work}", result, "1,000", rate >= 1000)
 

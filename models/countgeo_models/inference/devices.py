@@ -51,7 +51,7 @@ def choose_device(name: str) -> Device:
     gpu = "cuda" if name == "auto" else name
     try:
         return Device(gpu, _open_gpu(gpu))
-    except RuntimeError as error:
+    except Exception as error:  # The errors of CUDA's start-up share no other base class.
         cause = str(error).partition("\n")[0].rstrip(". ")
         if name == "auto":
             return Device("cpu", f"the CPU, since the GPU does not work ({cause})")
@@ -99,4 +99,5 @@ def _open_gpu(name: str) -> str:
 def _cpu_has_bf16() -> bool:
     from countgeo_models.inference.openvino_runtime import cpu_capabilities
 
-    return "BF16" in cpu_capabilities()
+    # WINOGRAD comes with AVX-512. Some CPUs without that report BF16, and can only convert it.
+    return {"BF16", "WINOGRAD"} <= set(cpu_capabilities())

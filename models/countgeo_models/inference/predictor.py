@@ -1,14 +1,15 @@
 """Fast inference: arrays in, count maps and points out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from countgeo_models.card import Calibration
-from countgeo_models.inference.devices import choose_device, choose_precision
+from countgeo_models.inference.devices import Device, choose_device, choose_precision
 from countgeo_models.inference.duplicates import MIN_MERGED_SCORE, without_duplicates
 from countgeo_models.inference.runtime import Array, DeviceArray, Runtime
 from countgeo_models.model_file import AnyModel, SavedModel
@@ -67,16 +68,12 @@ class Predictor:
         self._failed_batch_size = math.inf
         gated = heads.gsp and not heads.gsp.signed
         self._min_count = min(_MIN_COUNT, self._rule.threshold) if gated else -math.inf
-        self.runtime: Runtime
-        if isinstance(model, SavedModel) and model.graphs and not self.device.is_gpu:
-            from countgeo_models.inference.openvino_runtime import OpenVinoRuntime
+        self._new_runtime = _runtimes(model, self.device, self.precision, points, threads, tile_px)
+        self._idle = [self._new_runtime()]
 
-            side = tile_px + 2 * model.margins.halo_px
-            self.runtime = OpenVinoRuntime(model.graphs, self.precision, points, threads, side)
-        else:
-            from countgeo_models.inference.torch_runtime import TorchRuntime
-
-            self.runtime = TorchRuntime(model.network, self.device.name, self.precision, threads)
+    def close(self) -> None:
+        for runtime in self._idle:
+            runtime.close()
 
     def __call__(self, pixels: Sequence[Array], valid: Sequence[Array]) -> list[Prediction]:
         """Predict tiles of one shape, with their halos: (bands, rows, cols) and (rows, cols) each.
@@ -94,9 +91,12 @@ class Predictor:
         return self(pixels[:half], valid[:half]) + self(pixels[half:], valid[half:])
 
     def _predict(self, pixels: Sequence[Array], valid: Sequence[Array]) -> list[Prediction]:
-        cells, features = self.runtime.trunk(pixels, valid)
-        self._check_finite(cells)
-        found, splits = self._query(self._pet, features, cells) if self._pet else (_NOTHING, None)
+        found, splits = _NOTHING, None
+        with self._lent_runtime() as runtime:
+            cells, features = runtime.trunk(pixels, valid)
+            self._check_finite(cells)
+            if self._pet:
+                found, splits = self._query(runtime, self._pet, features, cells)
         predictions = []
         for index, counts in enumerate(cells * np.float32(self._rule.gsp_scale)):
             anchors, points, scores = (values[found.image == index] for values in found[1:])
@@ -106,8 +106,20 @@ class Predictor:
             predictions.append(Prediction(counts, anchors[kept], points[kept], scores[kept], split))
         return predictions
 
+    @contextmanager
+    def _lent_runtime(self) -> Iterator[Runtime]:
+        """There are only as many runtimes as there have been calls at once."""
+        try:
+            runtime = self._idle.pop()
+        except IndexError:
+            runtime = self._new_runtime()
+        try:
+            yield runtime
+        finally:
+            self._idle.append(runtime)
+
     def _query(
-        self, pet: PetSize, features: Sequence[DeviceArray], cells: Array
+        self, runtime: Runtime, pet: PetSize, features: Sequence[DeviceArray], cells: Array
     ) -> tuple[_Found, Array]:
         """Run PET on the blocks where the count map is not empty. Also returns the split maps.
 
@@ -120,7 +132,7 @@ class Predictor:
         if not len(blocks):
             return _NOTHING, splits
         coarse, fine = (_as_blocks(level, grid) for level in features)
-        answers, split = self._in_batches("sparse", [coarse], blocks)
+        answers, split = self._in_batches(runtime, "sparse", [coarse], blocks)
         _as_blocks(splits, grid)[*blocks.T] = split
         is_dense = split > 0.5
         if pet.queries != "quadtree":
@@ -128,17 +140,19 @@ class Predictor:
         levels = [self._found(answers, blocks, ~is_dense, pet.block_px)]
         if (has_dense := is_dense.any(axis=(1, 2))).any():
             blocks, is_dense = blocks[has_dense], is_dense[has_dense]
-            [answers] = self._in_batches("dense", [coarse, fine], blocks)
+            [answers] = self._in_batches(runtime, "dense", [coarse, fine], blocks)
             levels.append(self._found(answers, blocks, is_dense, pet.block_px))
         return _Found(*map(np.concatenate, zip(*levels, strict=True))), splits
 
-    def _in_batches(self, stage: str, features: list[DeviceArray], blocks: Array) -> list[Array]:
+    def _in_batches(
+        self, runtime: Runtime, stage: str, features: list[DeviceArray], blocks: Array
+    ) -> list[Array]:
         """Run a stage on these blocks. Some are repeated to fill the last batch."""
         parts, done = [], 0
         while done < len(blocks):
-            size = self.runtime.batch_size(stage, len(blocks) - done)
+            size = runtime.batch_size(stage, len(blocks) - done)
             image, down, across = np.resize(blocks[done : done + size], (size, 3)).T.copy()
-            parts.append(self.runtime.pet(stage, [each[image, down, across] for each in features]))
+            parts.append(runtime.pet(stage, features, (image, down, across)))
             done += size
         outputs = [np.concatenate(part)[: len(blocks)] for part in zip(*parts, strict=True)]
         self._check_finite(*outputs)
@@ -160,6 +174,26 @@ class Predictor:
         if not all(np.isfinite(values).all() for values in outputs):
             advice = " Pass --precision fp32." if self.precision != "fp32" else ""
             raise FloatingPointError(f"The network overflowed in {self.precision}.{advice}")
+
+
+def _runtimes(
+    model: AnyModel, device: Device, precision: str, points: bool, threads: int | None, tile_px: int
+) -> Callable[[], Runtime]:
+    """A function that gives a runtime for one more thread. Only the library in use is imported."""
+    if device.is_gpu or not (isinstance(model, SavedModel) and model.graphs):
+        from countgeo_models.inference.torch_runtime import TorchRuntime
+
+        shared = TorchRuntime(model.network, device.name, precision, threads)
+        return lambda: shared
+
+    from countgeo_models.inference.openvino_runtime import OpenVinoRuntime
+
+    # OpenVINO may round pixels before it scales them, which would ruin values like 29,000 ± 50.
+    precision = precision if model.card.imagery.scaled else "fp32"
+    # A larger trunk would gain little, and hold much more memory.
+    is_compact = model.card.architecture.trunk.name == "compact"
+    usual_side_px = tile_px + 2 * model.margins.halo_px if is_compact else 0
+    return lambda: OpenVinoRuntime(model.graphs, precision, points, threads, usual_side_px)
 
 
 def _as_blocks(maps: DeviceArray, grid: tuple[int, int]) -> DeviceArray:

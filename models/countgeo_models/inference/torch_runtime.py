@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from countgeo_models.inference.runtime import Array
+from countgeo_models.inference.runtime import Array, Blocks
 from countgeo_models.network.architecture import CELL_PX
 from countgeo_models.network.network import Network
 from countgeo_models.network.stages import stages_of
@@ -30,14 +30,16 @@ def reporting_gpu_memory() -> Iterator[None]:
 
 
 class TorchRuntime:
+    """Threads may share it."""
+
     @reporting_gpu_memory()
     def __init__(self, network: Network, device: str, precision: str, threads: int | None) -> None:
         self._device, self._stages = torch.device(device), stages_of(network)
         self._threads, self._threads_before = threads, torch.get_num_threads()
         self._block_px = network.pet.size.block_px if network.pet else 0
-        copy = self._stages["trunk"].get_submodule("network")
-        copy.to(self._device).to(memory_format=torch.channels_last)
-        for name, part in copy.named_children():  # The scaling of pixel values stays in fp32.
+        folded = self._stages["trunk"].get_submodule("network")
+        folded.to(self._device).to(memory_format=torch.channels_last)
+        for name, part in folded.named_children():  # The scaling of pixel values stays in fp32.
             # On a CPU, PET's attention and norms are slower in half precision.
             if not (name == "pet" and device == "cpu"):
                 part.to(_DTYPES[precision])
@@ -67,8 +69,9 @@ class TorchRuntime:
 
     @reporting_gpu_memory()
     @torch.inference_mode()
-    def pet(self, stage: str, features: Sequence[Tensor]) -> list[Array]:
-        return [values.cpu().numpy() for values in self._stages[stage](*features)]
+    def pet(self, stage: str, features: Sequence[Tensor], blocks: Blocks) -> list[Array]:
+        outputs = self._stages[stage](*(level[blocks] for level in features))
+        return [values.cpu().numpy() for values in outputs]
 
     def close(self) -> None:
         torch.set_num_threads(self._threads_before)

@@ -10,10 +10,11 @@ from countgeo_models.inference.devices import choose_device, choose_precision
     ("capabilities", "asked", "precision"),
     [
         (["FP32"], "auto", "fp32"),
+        (["FP32", "BF16"], "auto", "fp32"),
         (["FP32"], "bf16", "fp32"),
-        (["FP32", "BF16"], "auto", "bf16"),
-        (["FP32", "BF16"], "fp16", "fp32"),  # As when a CPU resumes a run that a GPU began.
-        (["FP32", "BF16"], "fp32", "fp32"),
+        (["WINOGRAD", "BF16"], "auto", "bf16"),
+        (["WINOGRAD", "BF16"], "fp16", "fp32"),  # As when a CPU resumes a run that a GPU began.
+        (["WINOGRAD", "BF16"], "fp32", "fp32"),
     ],
 )
 def test_half_precision_is_used_only_where_the_cpu_has_it(

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -28,7 +30,7 @@ def saved(model):
 
 
 def trunk_of(predictor):
-    return predictor.runtime._stages["trunk"]
+    return predictor._idle[0]._stages["trunk"]
 
 
 def by_anchor(anchors, *columns):
@@ -51,7 +53,7 @@ def test_both_runtimes_give_what_the_network_gives_in_training(name):
         cells = network.gsp(features.coarse)[0].numpy() if network.gsp else 0
     everything = Calibration(threshold=0)
     exported = Predictor(saved(model), "cpu", "fp32", calibration=everything)
-    assert isinstance(exported.runtime, OpenVinoRuntime)
+    assert isinstance(exported._idle[0], OpenVinoRuntime)
     for predictor in (Predictor(model, "cpu", "fp32", calibration=everything), exported):
         for dtype in ("uint8", "uint16", "float32"):
             [found] = predictor([pixels.astype(dtype)], [valid])
@@ -67,6 +69,16 @@ def test_the_usual_size_of_tile_counts_as_any_other():
     for first, second in zip(usual, other, strict=True):
         assert first.cells == pytest.approx(second.cells, rel=1e-4)
         assert first.points == pytest.approx(second.points, abs=0.01)
+
+
+def test_threads_and_strided_pixels_give_the_same_counts():
+    predictor, (tiles, valid) = Predictor(saved(random_model()), "cpu", "fp32", threads=1), TILES
+    strided = [[np.asfortranarray(tile)] for tile in tiles] * 4
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(predictor, strided, [valid[:1]] * len(strided)))
+    for [each], expected in zip(found, predictor(*TILES) * 4, strict=True):
+        assert np.array_equal(each.cells, expected.cells)
+        assert np.array_equal(each.points, expected.points)
 
 
 def totals(model, device, precision):
@@ -121,7 +133,7 @@ def test_a_batch_is_halved_when_memory_runs_out_and_one_tile_too_many_is_a_memor
 
 
 def test_a_gpu_is_given_few_sizes_of_batch():
-    runtime = Predictor(random_model(), "cpu", "fp32").runtime
+    runtime = Predictor(random_model(), "cpu", "fp32")._idle[0]
     runtime._device = torch.device("cuda")
     assert len({runtime.batch_size("sparse", blocks) for blocks in range(1, 5000)}) == 3
 

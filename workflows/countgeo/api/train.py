@@ -10,7 +10,6 @@ import msgspec
 
 import countgeo
 from countgeo.counting.allocator import keep_freed_memory
-from countgeo.counting.counter import Counter
 from countgeo.counting.scoring import Accuracy, check_radius
 from countgeo.errors import InputError
 from countgeo.inputs.destinations import check_replaceable
@@ -166,13 +165,12 @@ def train(
     if report:
         from countgeo.reporting.accuracy import write_accuracy_report  # It is slow to import.
 
-        counter = Counter(model, data.scale, device)
         write_accuracy_report(
             Path(report),
             overwrite,
             out,
             card,
-            counter,
+            validator.counter(model),
             finished.predictions,
             accuracy,
             validator.radius,

@@ -60,7 +60,7 @@ def plan_workers(workers: int | None, cores: int, gpus: list[str]) -> list[Worke
 
 @contextmanager
 def start(workers: int | None, device: str) -> Iterator[Client]:
-    plans = plan_workers(workers, CPU_COUNT, _gpus(device))
+    plans = plan_workers(workers, CPU_COUNT, _visibility_for_each_gpu(device))
     # Whoever reaches a scheduler can run code on it, and other users can reach loopback. So every
     # connection must show a certificate that only this run has.
     security = Security.temporary()
@@ -111,7 +111,7 @@ def _ctrl_c_blocked() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _gpus(device: str) -> list[str]:
+def _visibility_for_each_gpu(device: str) -> list[str]:
     """For each GPU that `device` means, a CUDA_VISIBLE_DEVICES under which it means that one."""
     count, visible = gpu_count(device), os.environ.get("CUDA_VISIBLE_DEVICES")  # SLURM sets it.
     names = visible.split(",")[:count] if visible else [str(index) for index in range(count)]

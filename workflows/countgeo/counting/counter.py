@@ -104,7 +104,7 @@ class Counter:
         self.blend = blend_for(model.card, points, scenes)
 
     def close(self) -> None:
-        self._predictor.runtime.close()
+        self._predictor.close()
 
     def count(self, tiles: Sequence[Tile]) -> list[TileResult | None]:
         """Read and count a batch. A tile with nothing to count gives None."""

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 import torch
 
-from countgeo.counting.counter import Counter
 from countgeo.progress import progress
 from countgeo.training.adapt import resolve_auto
 from countgeo.training.checkpoint import Checkpoint
@@ -106,7 +105,7 @@ class Learning:
             network = runner.run(network, self._read(self.taught.beside(data.training)), end)
             if rings:
                 model, rule = Model(start.card, network), self.validator.duplicates
-                counter = Counter(model, data.scale, self.validator.device, calibration=rule)
+                counter = self.validator.counter(model, rule)
                 widened = with_inferred_labels(data, rings, counter)
                 network = runner.run(network, self._read(widened), end)
         scored = [(each, fold.held_out) for each, fold in zip(folds, data.folds, strict=True)]

@@ -76,6 +76,10 @@ class Validator:
     threshold: float | None = None
     """From --threshold. It is used as it is."""
 
+    def counter(self, model: Model, calibration: Calibration | None = None) -> Counter:
+        """It counts in the precision of training, so only a diverged network overflows."""
+        return Counter(model, self.scale, self.device, "bf16", calibration=calibration)
+
     def seconds_per_px(self, model: Model, samples: list[LabelledArea]) -> float:
         """Time a part of the validation, so that training can leave room for the whole."""
         counter, pixels = self._uncalibrated(model, self.duplicates), 0.0
@@ -203,7 +207,7 @@ class Validator:
     def _uncalibrated(self, model: Model, rule: Calibration) -> Counter:
         lowest = min(self.threshold or 1, rule.threshold, LOWEST_THRESHOLD)
         calibration = msgspec.structs.replace(rule, threshold=lowest, gsp_scale=1.0)
-        return Counter(model, self.scale, self.device, calibration=calibration)
+        return self.counter(model, calibration)
 
 
 def _f(accuracy: Accuracy) -> float | None:
