@@ -8,6 +8,7 @@ import base64
 import re
 import ssl
 import sys
+import threading
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -15,13 +16,16 @@ from urllib.parse import unquote
 
 TOKEN = "f=UTF-8''a \"b@c&sig=s3cr3t/t0k3n"
 LOGIN = "me:s3cr3t'a \"b/c@d#e?t0k3n"
+TOGETHER = 3
 requests = Counter()
+waiting = threading.Barrier(TOGETHER, timeout=20)
 
 
 class Handler(BaseHTTPRequestHandler):
     """`signed*` files need the token, and `private*` the login.
 
-    `flaky*` files fail once for each range, and `dying*` for good.
+    `flaky*` files fail once for each range, and `dying*` for good. The pixels of `together*` files
+    are refused unless `TOGETHER` requests for them are open at once.
     """
 
     def do_GET(self):
@@ -40,6 +44,11 @@ class Handler(BaseHTTPRequestHandler):
             return self.answer(503)
         if name.startswith("dying") and asked and stop > 100_000:
             return self.answer(403)
+        if name.startswith("together") and start:
+            try:
+                waiting.wait()
+            except threading.BrokenBarrierError:
+                return self.answer(403)
         data = Path(name).read_bytes()
         part = data[start : stop + 1]
         span = f"bytes {start}-{start + len(part) - 1}/{len(data)}"

@@ -48,7 +48,7 @@ def find_roles(dataset: DatasetReader, chosen: Sequence[int]) -> BandRoles:
     roles = BandRoles()
     if dataset.count < 2 or any("complex" in dtype for dtype in dataset.dtypes):
         return roles
-    tagged = [i for i in dataset.indexes if dataset.colorinterp[i - 1] == ColorInterp.alpha]
+    tagged = [i for i, colour in enumerate(dataset.colorinterp, 1) if colour == ColorInterp.alpha]
     for index in (i for i in dataset.indexes if i not in chosen):
         words, unit = _words(dataset, index), (dataset.units[index - 1] or "").strip().lower()
         if (index in tagged and dataset.driver == "PNG") or (
@@ -129,7 +129,8 @@ def _textured_windows(dataset: DatasetReader, bands: list[int]) -> Iterator[tupl
     def look(window: Window) -> Pixels:
         pixels = _read(dataset, bands, window)
         changed = np.sum(pixels[:, :, 1:] != pixels[:, :, :-1], axis=0, dtype=np.uint16)
-        differs = np.pad(changed >= min(len(bands) - 1, 2), [(0, 0), (1, 1)])
+        differs = np.zeros((pixels.shape[1], pixels.shape[2] + 1), dtype=np.bool_)
+        differs[:, 1:-1] = changed >= min(len(bands) - 1, 2)
         textured = differs[:, 1:] & differs[:, :-1]
         if not textured.any():  # Enlarged imagery repeats each pixel.
             textured = differs[:, 1:]
@@ -156,7 +157,7 @@ def _find(dataset: DatasetReader, look: Callable[[Window], Pixels]) -> Iterator[
 
 def _may_not_be_data(sample: Pixels, row: int, is_tagged: bool) -> bool:
     values = sample[row]
-    is_copy = any(np.array_equal(values, earlier) for earlier in sample[:row])
+    is_copy = bool((sample[:row] == values).all(axis=1).any())
     return is_copy or not values.any() or _is_mask(values[values != 0], is_tagged)
 
 
@@ -168,7 +169,7 @@ def _is_mask(nonzero: Pixels, is_tagged: bool) -> bool:
     if not nonzero.size:
         return False
     opaque = nonzero.max()
-    share = np.mean(nonzero == opaque)
+    share = np.count_nonzero(nonzero == opaque) / nonzero.size
     return bool(share == 1 or (opaque in _OPAQUE and share > (0.5 if is_tagged else 0.8)))
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from rasterio import DatasetReader
 from rasterio.enums import ColorInterp, MaskFlags
@@ -132,11 +133,13 @@ def _colours_first(dataset: DatasetReader, indexes: list[int]) -> list[int]:
             "not one each of red, green and blue. Give the order to read them in with --bands."
         )
     else:
-        names = [dataset.colorinterp[i - 1].name for i in indexes]
+        tags = dataset.colorinterp
+        names = [tags[i - 1].name for i in indexes]
     rgb = [indexes[names.index(colour)] for colour in _RGB] if set(_RGB) <= set(names) else []
     return rgb + [i for i in indexes if i not in rgb]
 
 
+@lru_cache(maxsize=256)  # The files of a survey repeat a few descriptions.
 def _colour_named(description: str) -> str:
     """Return the colour in a description such as `Red-668`, `B4 (red)` or `R`, if any."""
     text = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", description).lower()

@@ -85,4 +85,6 @@ class Grid:
 
 @lru_cache(maxsize=256)  # Each tile asks several times, for every scene under it.
 def _footprint(grid: Grid, scene: Scene) -> shapely.Polygon:
+    if scene.crs == grid.crs:  # Its sides stay straight, and corners are much faster to move.
+        return shapely.polygons(grid.from_scene(scene.corners, scene))
     return transform_shapes(~grid.transform, np.array([scene.footprint(grid.crs)]))[0]

@@ -1,6 +1,6 @@
 """Reading a scene's own pixels: band order, no-data and value scaling in one place."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache, partial
 
 import numpy as np
@@ -15,6 +15,7 @@ from countgeo_pipeline.imagery.handles import CACHE_BYTES, open_raster
 from countgeo_pipeline.imagery.row_cache import row_caches
 from countgeo_pipeline.imagery.sampling import BandStatistics, find_data
 from countgeo_pipeline.imagery.scene import Scene
+from countgeo_pipeline.imagery.sharing import parts_by_handle
 
 PLAUSIBLE = (-FULL_SCALE, 4 * FULL_SCALE)
 """Scaled values outside this range are taken as an unmarked fill value, such as -9999."""
@@ -91,15 +92,24 @@ def _read_unscaled(scene: Scene, tile_rows: int, box: Box) -> tuple[Pixels, Mask
 def _stored(scene: Scene, box: Box) -> tuple[Pixels, Mask]:
     """Read unscaled values, or a palette's colours, and the mask that the file itself gives."""
     bands = scene.bands
-    window = Window(box.left, box.top, *box.shape[::-1])
-    valid = np.ones(box.shape, dtype=bool)
-    with open_raster(scene.source, scene.name, scene.version) as dataset:
-        pixels = _read_bands(dataset, bands.indexes, window)
-        for mask in bands.masks:
-            valid &= dataset.read(mask, window=window) > 0
-        if bands.has_mask:
-            valid &= dataset.read_masks(bands.indexes[0], window=window) > 0
-        colours = _palette(dataset, bands) if bands.palette else None
+    # Given a band twice, GDAL's threads race to fill one block.
+    distinct = list(dict.fromkeys(bands.indexes))
+    pixels = np.empty((len(distinct), *box.shape), dtype=bands.dtype)
+    valid, colours = np.ones(box.shape, dtype=bool), None
+    for part, number in parts_by_handle(scene, box):
+        window, (rows, cols) = Window(part.left, part.top, *part.shape[::-1]), part.within(box)
+        with open_raster(
+            scene.source, scene.name, scene.version, number=number, is_lone_tiff=scene.is_lone_tiff
+        ) as dataset:
+            dataset.read(distinct, window=window, out=pixels[:, rows, cols])
+            for mask in bands.masks:
+                valid[rows, cols] &= dataset.read(mask, window=window) > 0
+            if bands.has_mask:
+                valid[rows, cols] &= dataset.read_masks(bands.indexes[0], window=window) > 0
+            if bands.palette and colours is None:
+                colours = _palette(dataset, bands)
+    if len(distinct) < len(bands.indexes):
+        pixels = pixels[list(map(distinct.index, bands.indexes))]
     if bands.nodata is not None:
         # One band at 0 or 255 is only a dark or bright pixel. One at -9999 was not measured.
         is_fill = bands.nodata < 0 or bands.nodata > np.iinfo(np.uint16).max
@@ -110,13 +120,6 @@ def _stored(scene: Scene, box: Box) -> tuple[Pixels, Mask]:
         pixels, opacity = np.split(colours[:, pixels[0]], [3])
         valid &= opacity[0] > 0
     return pixels, valid
-
-
-def _read_bands(dataset: DatasetReader, indexes: Sequence[int], window: Window) -> Pixels:
-    """Read each distinct band once. Given a band twice, GDAL's threads race to fill one block."""
-    distinct = list(dict.fromkeys(indexes))
-    pixels: Pixels = dataset.read(distinct, window=window)
-    return pixels if len(distinct) == len(indexes) else pixels[list(map(distinct.index, indexes))]
 
 
 def _from_row_cache(scene: Scene, box: Box) -> tuple[Pixels, Mask]:

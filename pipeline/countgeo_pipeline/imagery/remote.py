@@ -52,9 +52,11 @@ class _Url:
 
 def is_remote(source: str) -> bool:
     """Whether this is a URL or a virtual path of GDAL's. A path into a local folder never is."""
+    if not _REMOTE.search(source):
+        return False
     first_folder = re.match("/*[^/]*", source)
     assert first_folder
-    return bool(_REMOTE.search(source)) and not os.path.isdir(first_folder[0])  # noqa: PTH112
+    return not os.path.isdir(first_folder[0])  # noqa: PTH112
 
 
 def is_connection_string(source: str) -> bool:

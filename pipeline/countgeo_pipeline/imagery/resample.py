@@ -80,8 +80,8 @@ def _whole_step(step: float, origin: float, size: int) -> int:
     The scene starts at `origin` on the grid. Both its ends are checked, so that all tiles agree.
     """
     whole = round(step)
-    edges = np.array([origin, origin + size / step]) * whole
-    return whole if np.abs(edges - (round(edges[0]), round(edges[0]) + size)).max() < 2e-3 else 0
+    start, end = origin * whole, (origin + size / step) * whole
+    return whole if max(abs(start - round(start)), abs(end - round(start) - size)) < 2e-3 else 0
 
 
 def _in_parts(

@@ -62,18 +62,21 @@ class BandStatistics(NamedTuple):
     @classmethod
     def of(cls, pixels: Pixels, valid: Mask) -> "BandStatistics | None":
         """Summarise the valid pixels, or return None if there are too few."""
-        pairs = valid[:, 1:] & valid[:, :-1]
-        if pairs.sum() < _MIN_PAIRS:
+        pairs = np.zeros(valid.shape, dtype=bool)
+        pairs[:, :-1] = valid[:, 1:] & valid[:, :-1]
+        if len(left := np.flatnonzero(pairs)) < _MIN_PAIRS:
             return None
-        rows, cols = np.nonzero(pairs)
-        left, flat = rows * valid.shape[1] + cols, pixels.reshape(len(pixels), -1)
+        flat = pixels.reshape(len(pixels), -1)
         values = flat.take(left, axis=1).astype(np.float64)
         steps = flat.take(left + 1, axis=1) - values
-        unit_steps = steps / np.linalg.norm(steps, axis=1, keepdims=True).clip(1e-30)
-        correlation = unit_steps @ unit_steps.T
+        products = steps @ steps.T
+        lengths = np.sqrt(products.diagonal()).clip(1e-30)
+        correlation = products / np.outer(lengths, lengths)
+        others = 1 - np.eye(len(pixels))  # Each row sums the bands but one.
+        with_others = others @ correlation
+        others_lengths = np.sqrt((with_others @ others).diagonal().clip(1e-30))
+        agreement = with_others.diagonal() / others_lengths
         np.fill_diagonal(correlation, 1 + 1e-6)  # This keeps it invertible.
         shared = np.sqrt((1 - 1 / np.linalg.inv(correlation).diagonal()).clip(0))
-        others = unit_steps.sum(axis=0) - unit_steps
-        agreement = (unit_steps * others).sum(axis=1) / np.linalg.norm(others, axis=1).clip(1e-30)
         detail = np.abs(steps).mean(axis=1)
         return cls(values.mean(axis=1), values.std(axis=1), detail, shared, agreement)

@@ -83,6 +83,10 @@ class Scene:
     date: str | None
     from_top: bool = field(default=False, repr=False)
     """Whether reading any row decodes all the rows above it."""
+    tiff_block: tuple[int, int] | None = field(default=None, repr=False)
+    """The rows and columns in a block, if the scene is a TIFF."""
+    is_lone_tiff: bool = field(default=False, repr=False, compare=False)
+    """Whether it is a TIFF with no side files, such as a mask or an .aux.xml."""
 
     @property
     def striped(self) -> bool:
@@ -102,9 +106,15 @@ class Scene:
         """The scene's outline in its own pixels."""
         return shapely.box(0, 0, self.width, self.height)
 
+    @property
+    def corners(self) -> Floats:
+        """The (col, row) of each corner, in the order of `frame`."""
+        return np.array([[self.width, 0], [self.width, self.height], [0, self.height], [0, 0.0]])
+
     def footprint(self, crs: str | None) -> shapely.Polygon:
         """Return the scene's outline in map coordinates."""
-        return self.shapes_to_map(np.array([self.frame]), crs)[0]
+        outline = shapely.polygons(transform_xy(self.transform, self.corners))
+        return reproject_shapes(np.array([outline]), self.crs, crs)[0]
 
     def contains(self, pixels: Floats, slack_px: float = 0) -> Mask:
         size = np.array([self.width, self.height])
@@ -135,9 +145,9 @@ def open_scene(source: str, options: SceneOptions | None = None) -> Scene:
     options = options or SceneOptions()
     name = display_name(source)
     if not is_remote(source):
-        if not Path(source).is_file():
+        if not (path := Path(source)).is_file():
             raise SceneError(name, "does not exist. Check the path.")
-        source = str(Path(source).absolute())
+        source = str(path.absolute())
     with open_image(source, name, options.subdataset) as (dataset, image_source):
         try:
             check_size(dataset)
@@ -147,10 +157,11 @@ def open_scene(source: str, options: SceneOptions | None = None) -> Scene:
             transform, crs = _georeferencing(dataset, options.scene_crs)
             given_m = (options.resolution,) * 2 if options.resolution else None
             striped = dataset.block_shapes[0][1] == dataset.width
+            files, is_tiff = dataset.files, dataset.driver == "GTiff"
             return Scene(
                 name=name,
                 source=image_source,
-                version=" ".join([*_versions(dataset, set()), *_colour_version(dataset, bands)]),
+                version=" ".join([*_versions(files, set()), *_colour_version(dataset, bands)]),
                 width=dataset.width,
                 height=dataset.height,
                 transform=transform,
@@ -160,14 +171,19 @@ def open_scene(source: str, options: SceneOptions | None = None) -> Scene:
                 row_bytes=dataset.width * pixel_bytes(dataset) if striped else 0,
                 date=_date(dataset, name),
                 from_top=dataset.driver in ("PNG", "JPEG"),
+                tiff_block=dataset.block_shapes[0] if is_tiff else None,
+                is_lone_tiff=is_tiff and len(files) == 1,
             )
         except InputError as error:
             raise SceneError(name, str(error)) from None
 
 
-def _versions(dataset: DatasetReader, seen: set[str]) -> Iterator[str]:
+def _versions(files: list[str], seen: set[str]) -> Iterator[str]:
     """Yield the version of each file that a raster reads. GDAL lists only one level of a VRT."""
-    for index, file in enumerate(dataset.files):
+    if len(files) == 1:
+        yield _version(files[0])
+        return
+    for index, file in enumerate(files):
         # A GIS writes these just to display a scene. `Scene` holds any setting they can change.
         if index and file.lower().endswith((".ovr", ".aux.xml")):
             continue
@@ -179,7 +195,7 @@ def _versions(dataset: DatasetReader, seen: set[str]) -> Iterator[str]:
             continue
         try:
             with open_raster(file, display_name(file), None) as nested:
-                yield from _versions(nested, seen)
+                yield from _versions(nested.files, seen)
         except SceneError:  # The scene fails when that part of it is read.
             yield uuid.uuid4().hex
 
@@ -195,8 +211,11 @@ def _version(file: str) -> str:
     """Return a token for a file's contents. It is random if they are unknown, so never matches."""
     if is_remote(file):
         return entity_tag(file) or uuid.uuid4().hex
-    state = Path(file).stat() if Path(file).exists() else None
-    return f"{state.st_size}@{state.st_mtime_ns}" if state else uuid.uuid4().hex
+    try:
+        state = Path(file).stat()
+    except OSError:
+        return uuid.uuid4().hex
+    return f"{state.st_size}@{state.st_mtime_ns}"
 
 
 def _georeferencing(dataset: DatasetReader, given_crs: str | None) -> tuple[Affine, str | None]:

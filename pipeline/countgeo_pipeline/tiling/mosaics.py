@@ -20,6 +20,8 @@ from countgeo_pipeline.imagery.scene import Scene
 
 Overlap = Literal["once", "separate"]
 _MOST = 0.5 + 1e-6
+_ROUNDING = 1e-6
+"""Scenes that only touch can seem to share up to this much of the smaller one's area."""
 _MIDDLE = 0.1
 """The side of a scene's middle, as a fraction of its own side."""
 
@@ -107,7 +109,9 @@ class Grouping:
 
 
 def _refuse_repeat_flights(mosaic: Mosaic) -> None:
-    if overlap := next(chain(_overlapping_pairs(mosaic), _covered_scenes(mosaic)), None):
+    suspects = _may_overlap(mosaic)
+    overlaps = chain(_overlapping_pairs(mosaic, suspects), _covered_scenes(mosaic, suspects))
+    if overlap := next(overlaps, None):
         raise InputError(
             f"{overlap}, so they may be repeat flights. Pass --overlap once to count that area "
             "once, --overlap separate to count each scene alone, or --group-by to make a mosaic of "
@@ -115,10 +119,26 @@ def _refuse_repeat_flights(mosaic: Mosaic) -> None:
         )
 
 
-def _overlapping_pairs(mosaic: Mosaic) -> Iterator[str]:
+def _may_overlap(mosaic: Mosaic) -> list[int]:
+    """Return the scenes whose bounds overlap another's, and do not merely touch them."""
+    shapes = mosaic.footprints.geometries
+    bounds, areas = shapely.bounds(shapes), shapely.area(shapes)
+    suspects = []
+    for index, shape in enumerate(shapes):
+        others = mosaic.footprints.query(shape)
+        others = others[others != index]
+        low = np.maximum(bounds[index, :2], bounds[others, :2])
+        high = np.minimum(bounds[index, 2:], bounds[others, 2:])
+        if ((high - low).prod(axis=1) > _ROUNDING * np.minimum(areas[index], areas[others])).any():
+            suspects.append(index)
+    return suspects
+
+
+def _overlapping_pairs(mosaic: Mosaic, suspects: list[int]) -> Iterator[str]:
     """Describe each pair of scenes that mostly overlap, or that overlap and differ in date."""
     shapes = mosaic.footprints.geometries
-    for index, first in enumerate(mosaic.scenes):
+    for index in suspects:
+        first = mosaic.scenes[index]
         others: Ints = mosaic.footprints.query(shapes[index], predicate="intersects")
         others = np.sort(others[others > index])
         shared = shapely.area(shapely.intersection(shapes[index], shapes[others]))
@@ -132,7 +152,7 @@ def _overlapping_pairs(mosaic: Mosaic) -> Iterator[str]:
                 yield f"{pair} overlap, and are dated {first.date} and {second.date}"
 
 
-def _covered_scenes(mosaic: Mosaic) -> Iterator[str]:
+def _covered_scenes(mosaic: Mosaic, suspects: list[int]) -> Iterator[str]:
     """Describe each scene that the others together mostly cover, including its middle.
 
     The tiles of one flight overlap only at their borders, however much of a tile those add up to.
@@ -146,7 +166,8 @@ def _covered_scenes(mosaic: Mosaic) -> Iterator[str]:
         parts = shapely.intersection(area, shapes[others])
         return shapely.union_all(parts).area / area.area, others[shapely.area(parts) > 0]
 
-    for index, (scene, shape) in enumerate(zip(mosaic.scenes, shapes, strict=True)):
+    for index in suspects:
+        scene, shape = mosaic.scenes[index], shapes[index]
         if shape.area and covered(scale(shape, _MIDDLE, _MIDDLE), index)[0] > 0.8:
             share, others = covered(shape, index)
             if share > _MOST:

@@ -68,14 +68,19 @@ class Survey:
         return np.array([scene and scene.footprint(self.crs) for scene in self.by_name()])
 
     def scene_areas_m2(self) -> Floats:
-        return np.array([_area_m2(scene) if scene else np.nan for scene in self.by_name()])
+        scenes = self.by_name()
+        areas = np.array([_stated_area_m2(scene) if scene else np.nan for scene in scenes])
+        for crs in {scene.crs for scene in self.scenes if scene.crs}:
+            in_crs = {i: s.footprint(crs) for i, s in enumerate(scenes) if s and s.crs == crs}
+            areas[list(in_crs)] = areas_m2(np.array(list(in_crs.values())), crs)
+        return areas
 
     def field_areas_m2(self) -> Floats:
         assert self.fields
         first = self.scenes[0]
         if first.crs:
             return areas_m2(self.fields.shapes, self.fields.crs)
-        per_unit = _area_m2(first) / first.footprint(None).area
+        per_unit = _stated_area_m2(first) / first.footprint(None).area
         return np.array([shape.area * per_unit for shape in self.fields.shapes])
 
 
@@ -124,7 +129,6 @@ def list_failures(failures: Sequence[InputError]) -> str:
     return "\n  ".join(["", *map(str, failures[:3]), *more])
 
 
-def _area_m2(scene: Scene) -> float:
-    if scene.crs:
-        return float(areas_m2(np.array([scene.footprint(scene.crs)]), scene.crs)[0])
-    return scene.frame.area * scene.resolution_m**2 if scene.resolution_m else np.nan
+def _stated_area_m2(scene: Scene) -> float:
+    """Return the area that follows from a scene's resolution, for one that has no CRS."""
+    return scene.width * scene.height * scene.resolution_m**2 if scene.resolution_m else np.nan

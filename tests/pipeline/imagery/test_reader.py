@@ -239,6 +239,19 @@ def test_rows_too_wide_for_the_cache_are_decoded_once(tif, monkeypatch, dtype, d
     assert np.array_equal(read_window(scene, boxes[0])[0], expected[0][0])
 
 
+@pytest.mark.parametrize("other_files", [0, 1001])
+def test_side_files_are_read_in_a_folder_of_any_size(tif, other_files):
+    for number in range(other_files):
+        tif.with_name(f"{number}.txt").touch()
+    write_raster(tif, PIXELS, None, None)
+    assert open_scene(str(tif)).is_lone_tiff
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False), rasterio.open(tif, "r+") as file:
+        file.write_mask(VALID)
+    tif.with_suffix(".tfw").write_text("2\n0\n0\n-2\n101\n199\n")
+    assert open_scene(str(tif)).transform[:6] == (2, 0, 100, 0, -2, 200)
+    assert_reads(tif, PIXELS, VALID)
+
+
 def test_decoding_on_several_threads_gives_the_same_pixels_and_errors(tif):
     pixels, box = noise(600, 600), Box(0, 0, 500, 500)
     write_raster(tif, pixels, tiled=True, compress="deflate")

@@ -4,6 +4,7 @@ import logging
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from xml.sax.saxutils import escape
 
@@ -23,7 +24,7 @@ from countgeo_pipeline.imagery.reader import read_window
 from countgeo_pipeline.imagery.scene import open_scene
 from tests.support import noise, read_layer, write_raster
 from tests.workflows import range_server
-from tests.workflows.range_server import LOGIN, TOKEN
+from tests.workflows.range_server import LOGIN, TOGETHER, TOKEN
 from tests.workflows.rig import run_cli
 
 PIXELS = noise(512, 512)
@@ -133,6 +134,18 @@ def assert_reads_corner(url):
 def test_only_the_ranges_needed_are_fetched(https, served):
     assert_reads_corner(f"{https}/open.tif")
     assert 0 < served()[1].sum() < PIXELS.size / 5
+
+
+def test_several_threads_read_one_scene_at_once(https, folder):
+    pixels = noise(256, 2048)
+    write_raster(folder / "together.tif", pixels, tiled=True)
+    scene = open_scene(f"{https}/together.tif")
+    # Each box lies in one block, which takes one request.
+    boxes = [Box(512 * n + 300, 50, 512 * n + 400, 150) for n in range(TOGETHER)]
+    with handles.closing_rasters(), ThreadPoolExecutor(TOGETHER) as pool:
+        found = list(pool.map(lambda box: read_window(scene, box)[0], boxes))
+    for box, values in zip(boxes, found, strict=True):
+        assert np.array_equal(values, pixels[:, 50:150, box.left : box.right])
 
 
 def test_a_failed_request_is_tried_again(https, served):
