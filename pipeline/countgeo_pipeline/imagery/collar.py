@@ -17,8 +17,8 @@ from itertools import product
 from xml.etree import ElementTree
 
 import numpy as np
+import scipy  # It loads `ndimage` on first use, which a scene with no blank cell is spared.
 import shapely
-from scipy import ndimage
 
 from countgeo_pipeline.arrays import Ints, Mask, Pixels
 from countgeo_pipeline.geometry.box import Box
@@ -169,8 +169,8 @@ class Collar:
     def _regions(self, box: Box, around: Box, blank: Mask, zero: Mask, valid: Mask) -> _Regions:
         """Label the regions in `box`, given arrays that cover `around`."""
         inside = _cells_of(box, around)
-        labels, count = ndimage.label(blank[inside])
-        contact = ndimage.binary_dilation(~valid[::_CELL_PX, ::_CELL_PX])[inside]
+        labels, count = scipy.ndimage.label(blank[inside])
+        contact = scipy.ndimage.binary_dilation(~valid[::_CELL_PX, ::_CELL_PX])[inside]
         sides = np.zeros(count + 1, dtype=np.uint8)
         for bit, line in self._scene_edges(box):
             sides[labels[line]] |= 1 << bit
@@ -234,7 +234,7 @@ class Collar:
             blank = self._block(Box(col, row, col + _BLOCK_PX, row + _BLOCK_PX)).labels > 0
             if blank.any() and not blank.all():
                 # The padding joins all that touches the block's edge into one region.
-                _, count = ndimage.label(np.pad(~blank, 1, constant_values=True), _NEIGHBOURS)
+                _, count = scipy.ndimage.label(np.pad(~blank, 1, constant_values=True), _NEIGHBOURS)
                 islands.append(count - 1)
         return sum(islands) >= _MIN_OBJECTS and 2 * islands.count(0) < len(islands)
 

@@ -22,11 +22,8 @@ from countgeo_pipeline.labels.by_field import join_field_counts, load_field_coun
 from countgeo_pipeline.labels.completeness import dotted_parts, labelled_parts, within_regions
 from countgeo_pipeline.labels.corrected import load_corrected
 from countgeo_pipeline.labels.formats.count_table import totals
-from countgeo_pipeline.labels.formats.reader import (
-    COWC_RESOLUTION_M,
-    VECTOR_SUFFIXES,
-    read_label_file,
-)
+from countgeo_pipeline.labels.formats.reader import COWC_RESOLUTION_M, read_label_file
+from countgeo_pipeline.labels.formats.suffixes import VECTOR_SUFFIXES
 from countgeo_pipeline.labels.options import LabelOptions, Unlabelled
 from countgeo_pipeline.labels.pairing import check_unpaired, is_cowc_mask, pair_files, pair_names
 from countgeo_pipeline.labels.placing import NoLabelsError, Placer

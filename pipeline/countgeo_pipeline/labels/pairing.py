@@ -11,7 +11,8 @@ from pathlib import Path, PurePosixPath
 from countgeo_pipeline.errors import InputError
 from countgeo_pipeline.imagery.scene import Scene
 from countgeo_pipeline.imagery.sources import IMAGE_SUFFIXES, files_under
-from countgeo_pipeline.labels.formats.reader import COWC_SUFFIX, SUFFIXES
+from countgeo_pipeline.labels.formats.reader import COWC_SUFFIX
+from countgeo_pipeline.labels.formats.suffixes import SUFFIXES
 
 _METADATA = (".shp.xml", ".tif.xml")
 """ArcGIS writes these metadata files, which hold no labels."""

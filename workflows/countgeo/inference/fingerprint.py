@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 import countgeo
-from countgeo_pipeline.labels.formats.reader import VECTOR_SUFFIXES
+from countgeo_pipeline.labels.formats.suffixes import VECTOR_SUFFIXES
 from countgeo_pipeline.output.files import file_state
 from countgeo_pipeline.tiling.survey import Survey
 

@@ -19,8 +19,6 @@ from countgeo_pipeline.imagery.grid import Scale
 from countgeo_pipeline.imagery.scene import Scene, SceneOptions, open_scene
 from countgeo_pipeline.imagery.sources import Sources, find_images
 from countgeo_pipeline.labels.area import LabelledArea
-from countgeo_pipeline.labels.combining import Given, combine_labels
-from countgeo_pipeline.labels.loading import load_labels
 from countgeo_pipeline.labels.options import LabelOptions, SharedLabelOptions
 from countgeo_pipeline.tiling.survey import (
     list_failures,
@@ -118,6 +116,10 @@ class Inputs(SceneOptions, FieldOptions, SharedLabelOptions):
         self, scenes: list[Scene], labels: Labels, whole_fields: bool = True
     ) -> list[LabelledArea]:
         """Read and check the labels, as every command does. Training needs `whole_fields`."""
+        # `infer` reads no labels, and starts sooner without their readers.
+        from countgeo_pipeline.labels.combining import Given, combine_labels
+        from countgeo_pipeline.labels.loading import load_labels
+
         for scene in scenes:
             check_range(scene)
         paths, regions, fields = as_paths(labels), self.open_regions(), self.open_fields()

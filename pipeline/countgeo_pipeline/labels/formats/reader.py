@@ -9,13 +9,13 @@ import numpy as np
 
 from countgeo_pipeline.arrays import Floats
 from countgeo_pipeline.errors import InputError
-from countgeo_pipeline.fields.tables import TABLE_SUFFIXES
 from countgeo_pipeline.geometry.box import Box
 from countgeo_pipeline.imagery.handles import open_raster
 from countgeo_pipeline.imagery.scene import Scene, open_scene
 from countgeo_pipeline.labels.annotations import Annotations, Counts
 from countgeo_pipeline.labels.formats.json_formats import read_coco, read_dotdotgoose, read_labelme
 from countgeo_pipeline.labels.formats.label_studio import is_label_studio, read_label_studio
+from countgeo_pipeline.labels.formats.suffixes import SUFFIXES, VECTOR_SUFFIXES
 from countgeo_pipeline.labels.formats.table import read_table
 from countgeo_pipeline.labels.formats.vector import read_vector
 from countgeo_pipeline.labels.formats.xml_formats import read_cvat, read_voc
@@ -25,11 +25,6 @@ from countgeo_pipeline.labels.options import LabelOptions
 MAX_TEXT_BYTES = 2**30
 COWC_SUFFIX = "_annotated_cars.png"
 COWC_RESOLUTION_M = 0.15
-VECTOR_SUFFIXES = (
-    *(".gpkg", ".shp", ".zip", ".gdb", ".geojson", ".kml", ".kmz", ".fgb"),
-    *(".parquet", ".geoparquet"),
-)
-SUFFIXES = (*VECTOR_SUFFIXES, *TABLE_SUFFIXES, ".txt", ".xml", ".json", ".pnt", ".mat")
 
 Reader = tuple[str, Callable[[], Annotations | Counts]]
 """The name of a format, and the call that reads the file as that."""
