@@ -1,6 +1,5 @@
 """Writing and reading the layers of a GeoPackage."""
 
-import hashlib
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -158,20 +157,6 @@ def is_being_edited(path: Path) -> bool:
 def check_closed(path: Path) -> None:
     if is_being_edited(path):
         raise InputError(f"{path} is open in another program, such as QGIS. Close it there first.")
-
-
-def digest_layers(path: Path, names: Iterable[str]) -> str:
-    """A hash of every row and column of these layers."""
-    digest = hashlib.sha256()
-    for name in names:
-        try:
-            with pyogrio.open_arrow(for_pyogrio(path), layer=name, use_pyarrow=True) as (_, reader):
-                digest.update(repr(reader.schema.names).encode())
-                for batch in reader:
-                    digest.update(batch.serialize())
-        except DataLayerError:
-            digest.update(b"missing")
-    return digest.hexdigest()
 
 
 _NO_CRS = 'LOCAL_CS["Undefined Cartesian SRS"]'

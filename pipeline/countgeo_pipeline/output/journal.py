@@ -16,9 +16,9 @@ from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
 
+import msgspec
 import numpy as np
 from filelock import FileLock, Timeout
-from safetensors.numpy import load, save
 
 from countgeo_pipeline.errors import InputError
 from countgeo_pipeline.output.files import explaining, remove_drafts, replacing
@@ -27,6 +27,10 @@ from countgeo_pipeline.tiling.result import TileResult
 
 _HEADER = struct.Struct("<16sQI")
 """A record's key, and the length and checksum of what follows."""
+_PACKING = 2
+"""The version of `pack`. It is part of every key, so a record of another version is never read."""
+_ARRAYS = msgspec.msgpack.Decoder(dict[str, tuple[str, tuple[int, ...], memoryview]])
+"""Each array's type, shape and bytes, by its name."""
 _SYNC_EVERY_S = 5
 EXPORTS = "exports"
 """The name of the note that lists the exported files. The work folder is kept while it exists."""
@@ -35,6 +39,7 @@ EXPORTS = "exports"
 def tile_key(tile: Tile, settings: str) -> bytes:
     """A hash of all that a tile's result depends on. `settings` covers model, options, fields."""
     identity = (
+        _PACKING,
         settings,
         tile.mosaic,
         tile.grid.crs,
@@ -49,7 +54,19 @@ def pack(result: TileResult | None) -> bytes:
     """Serialise a tile's result. A tile with nothing to count gives empty bytes."""
     if result is None:
         return b""
-    return save({f.name: np.ascontiguousarray(getattr(result, f.name)) for f in fields(result)})
+    arrays = {field.name: getattr(result, field.name) for field in fields(result)}
+    return msgspec.msgpack.encode(
+        {name: (array.dtype.str, array.shape, array.tobytes()) for name, array in arrays.items()}
+    )
+
+
+def unpack(packed: bytes) -> TileResult | None:
+    if not packed:
+        return None
+    arrays = _ARRAYS.decode(packed).items()
+    return TileResult(
+        **{name: np.ndarray(shape, kind, data) for name, (kind, shape, data) in arrays}
+    )
 
 
 class Journal:
@@ -69,7 +86,8 @@ class Journal:
         with explaining(self._path):
             index = self._index  # Building the index drops a last record that was cut short.
             start = self._file.seek(0, os.SEEK_END) + _HEADER.size
-            self._file.write(_HEADER.pack(key, len(packed), zlib.crc32(key + packed)) + packed)
+            self._file.write(_HEADER.pack(key, len(packed), _checksum(key, packed)))
+            self._file.write(packed)
             self._file.flush()
             index[key] = start, len(packed)
             if time.monotonic() - self._synced > _SYNC_EVERY_S:
@@ -79,7 +97,7 @@ class Journal:
     def read(self, key: bytes) -> TileResult | None:
         start, length = self._index[key]
         self._file.seek(start)
-        return TileResult(**load(self._file.read(length))) if length else None
+        return unpack(self._file.read(length))
 
     def mark_published(self, keys: Collection[bytes]) -> None:
         """Record that the output holds these tiles. Drop the others if they are the majority."""
@@ -133,12 +151,16 @@ class Journal:
             size, end = self._path.stat().st_size, 0
             while len(header := file.read(_HEADER.size)) == _HEADER.size:
                 key, length, checksum = _HEADER.unpack(header)
-                if end + length > size or zlib.crc32(key + file.read(length)) != checksum:
+                if end + length > size or _checksum(key, file.read(length)) != checksum:
                     break
                 index[key] = end + _HEADER.size, length
                 end += _HEADER.size + length
             file.truncate(end)
         return index
+
+
+def _checksum(key: bytes, packed: bytes) -> int:
+    return zlib.crc32(packed, zlib.crc32(key))
 
 
 @contextmanager

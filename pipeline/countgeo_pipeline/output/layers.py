@@ -1,6 +1,7 @@
 """The `points`, `scenes` and `run` layers."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,10 @@ import pyarrow as pa
 import shapely
 
 from countgeo_pipeline.arrays import Floats, Ints
+from countgeo_pipeline.geometry.points import Points
+from countgeo_pipeline.imagery.scene import Scene
 from countgeo_pipeline.output.geopackage import GEOMETRY, Layer
+from countgeo_pipeline.output.point_layer import points_wkb
 from countgeo_pipeline.output.scene_paths import scene_paths
 from countgeo_pipeline.tiling.plan import Tile
 from countgeo_pipeline.tiling.result import TileResult
@@ -17,7 +21,8 @@ from countgeo_pipeline.tiling.tile_fields import NO_FIELD, first_field_rows
 
 Results = Iterable[tuple[Tile, TileResult]]
 
-_POINT_WKB = np.dtype([("little_endian", "u1"), ("type", "<u4"), ("xy", "<f8", 2)])
+_BATCH_POINTS = 16_384
+_BATCH_TILES = 32
 
 
 def points_layer(survey: Survey, results: Results) -> Layer:
@@ -30,34 +35,54 @@ def points_layer(survey: Survey, results: Results) -> Layer:
         + [("field_id", ids.type), (GEOMETRY, pa.binary())]
     )
 
-    def batch(tile: Tile, result: TileResult) -> pa.Table:
-        xy = np.empty_like(result.pixels)
-        for index in np.unique(result.scenes):
-            in_scene = result.scenes == index
-            xy[in_scene] = tile.scenes[index].to_map(result.pixels[in_scene], survey.crs)
-        hits = result.hits if survey.fields else result.hits[:, :0]
+    def batch(tiles: list[tuple[Tile, TileResult]]) -> pa.Table:
+        scenes: list[Scene] = []
+        mosaics, indexes, field_rows = [], [], []
+        for tile, result in tiles:
+            indexes.append(result.scenes + len(scenes))
+            scenes += tile.scenes
+            mosaics += [tile.mosaic] * len(tile.scenes)
+            hits = result.hits if survey.fields else result.hits[:, :0]
+            field_rows.append(first_field_rows(len(result.scores), hits, result.rows))
+        index = np.concatenate(indexes)
+        points = Points.concatenate(result.points for _, result in tiles)
         columns = [
-            pa.array([scene.name for scene in tile.scenes]).take(result.scenes),
-            *[pa.repeat(tile.mosaic, len(xy))] * grouped,
-            *result.pixels.T,
-            result.scores.astype(np.float64).round(4),
-            field_ids(ids, first_field_rows(len(xy), hits, result.rows)),
-            points_wkb(xy),
+            pa.array([scene.name for scene in scenes]).take(index),
+            *([pa.array(mosaics).take(index)] if grouped else []),
+            *points.xy.T,
+            points.scores.round(4),
+            field_ids(ids, np.concatenate(field_rows)),
+            points_wkb(_on_map(points.xy, scenes, index, survey.crs)),
         ]
         return pa.table(columns, schema=schema)
 
-    def batches() -> Iterator[pa.Table]:
-        yield schema.empty_table()
-        yield from (batch(tile, result) for tile, result in results if len(result.scores))
-
-    return Layer("points", batches(), "Point", survey.crs)
+    batches = chain([schema.empty_table()], map(batch, _gathered(results)))
+    return Layer("points", batches, "Point", survey.crs)
 
 
-def points_wkb(xy: Floats) -> pa.Array:
-    wkb = np.ones(len(xy), _POINT_WKB)
-    wkb["xy"] = xy
-    buffers = [None, pa.py_buffer(wkb.tobytes())]
-    return pa.Array.from_buffers(pa.binary(wkb.itemsize), len(wkb), buffers).cast(pa.binary())
+def _gathered(results: Results) -> Iterator[list[tuple[Tile, TileResult]]]:
+    """The tiles that have points, several at a time, since each batch has a fixed cost."""
+    tiles, points = [], 0
+    for tile, result in results:
+        if len(result.scores):
+            tiles.append((tile, result))
+            points += len(result.scores)
+        if points >= _BATCH_POINTS or len(tiles) == _BATCH_TILES:
+            yield tiles
+            tiles, points = [], 0
+    if tiles:
+        yield tiles
+
+
+def _on_map(pixels: Floats, scenes: list[Scene], index: Ints, crs: str | None) -> Floats:
+    """Map coordinates of positions that are each in the pixels of `scenes[index]`."""
+    if all(scene is scenes[0] for scene in scenes):
+        return scenes[0].to_map(pixels, crs)
+    xy = np.empty_like(pixels)
+    for at in np.unique(index):
+        its = np.flatnonzero(index == at)
+        xy[its] = scenes[at].to_map(pixels[its], crs)
+    return xy
 
 
 def field_ids(ids: pa.Array, rows: Ints) -> pa.Array:

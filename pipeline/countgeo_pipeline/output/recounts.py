@@ -15,7 +15,8 @@ from countgeo_pipeline.geometry.crs import areas_m2, reproject, reproject_shapes
 from countgeo_pipeline.output.count_maps import BATCH_TILES
 from countgeo_pipeline.output.counts import FieldCounts
 from countgeo_pipeline.output.geopackage import GEOMETRY, Layer
-from countgeo_pipeline.output.layers import field_ids, points_wkb
+from countgeo_pipeline.output.layers import field_ids
+from countgeo_pipeline.output.point_layer import points_wkb
 from countgeo_pipeline.output.reader import Output, PointRows
 from countgeo_pipeline.output.scene_paths import moved
 from countgeo_pipeline.tiling.tile_fields import NO_FIELD, TileFields, first_field_rows

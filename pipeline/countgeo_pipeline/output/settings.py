@@ -12,7 +12,7 @@ from countgeo_pipeline.fields.fields import FieldOptions
 from countgeo_pipeline.imagery.scene import SceneOptions
 from countgeo_pipeline.output.geopackage import FORMAT_VERSION
 from countgeo_pipeline.output.measures import CountRules
-from countgeo_pipeline.output.totals import Totals, sum_layers
+from countgeo_pipeline.output.totals import PointTotals, Totals, sum_layers
 from countgeo_pipeline.statistics.intervals import LEVEL
 
 COUNT_SETTINGS = (
@@ -52,12 +52,12 @@ class RunSettings(SceneOptions, FieldOptions):
     users_rows: dict[str, str] = field(default_factory=dict)
     """Any other rows, which a user has added."""
 
-    def sum_layers(self, path: Path) -> Totals:
+    def sum_layers(self, path: Path, points: PointTotals | None = None) -> Totals:
         """The totals of the output that has these settings, from its layers as they now are."""
         # With no fields, images that have no CRS are just the parts of one collection.
         may_repeat = self.fields_sha256 or self.group_by or self.overlap == "separate"
         by = self.rows_by if may_repeat else None
-        return sum_layers(path, by, bool(self.fields_sha256), bool(self.rules.blend.margin))
+        return sum_layers(path, by, bool(self.fields_sha256), bool(self.rules.blend.margin), points)
 
     @classmethod
     def from_rows(cls, rows: Mapping[str, str]) -> "RunSettings":

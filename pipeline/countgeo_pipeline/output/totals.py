@@ -1,5 +1,6 @@
 """The summary of an output that commands print and return, and that the report shows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -34,17 +35,33 @@ class Totals(_Figures):
     """Each group of --group-by, or each scene that is counted separately."""
 
 
-def sum_layers(path: Path, by: str | None, has_fields: bool, has_intervals: bool) -> Totals:
-    """Sum a GeoPackage's `counts` and `points`, for each value of the column `by`."""
+PointTotals = Mapping[str, tuple[int, int]]
+"""For each group, how many of its points are inside the fields, and how many are outside."""
+
+
+def sum_layers(
+    path: Path,
+    by: str | None,
+    has_fields: bool,
+    has_intervals: bool,
+    points: PointTotals | None = None,
+) -> Totals:
+    """Sum a GeoPackage's `counts` and `points`, for each value of the column `by`.
+
+    If the `points` are known already, that layer is not read.
+    """
 
     def columns(layer: str, *names: str | None) -> list[str]:
         present = column_names(path, layer)  # A user may have deleted any of them.
         return [quoted(name) if name and name in present else "NULL" for name in names]
 
-    group, field_id = columns("points", by, "field_id")
-    inside = f"count({field_id})" if has_fields else "count(*)"
-    sql = f"SELECT ifnull({group}, ''), {inside}, count(*) - {inside} FROM points GROUP BY 1"
-    points = {name: numbers for name, *numbers in query(path, sql)}
+    if points is None:
+        group, field_id = columns("points", by, "field_id")
+        inside = f"count({field_id})" if has_fields else "count(*)"
+        sql = f"SELECT ifnull({group}, ''), {inside}, count(*) - {inside} FROM points GROUP BY 1"
+        points = {name: (within, outside) for name, within, outside in query(path, sql)}
+    elif not by:
+        points = {"": (sum(n for n, _ in points.values()), sum(n for _, n in points.values()))}
 
     group, count, flag = columns("counts", by, "count", "flag")
     sql = f"""SELECT ifnull({group}, ''), sum({count}), count(*), count(*) - count({count}),

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from countgeo_pipeline.errors import InputError
+from countgeo_pipeline.output.digests import digest_layers
 from countgeo_pipeline.output.files import explaining, file_state, keep_dated_copy, replacing
 from countgeo_pipeline.output.geopackage import (
     Layer,
     check_closed,
     column_names,
     connect,
-    digest_layers,
     is_geopackage,
     layer_names,
     query,

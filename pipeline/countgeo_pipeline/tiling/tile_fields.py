@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import shapely
 
-from countgeo_pipeline.arrays import Floats, Ints, Shapes
+from countgeo_pipeline.arrays import Floats, Ints, Mask, Shapes
 from countgeo_pipeline.geometry.box import Box
 from countgeo_pipeline.geometry.index import ShapeIndex
 from countgeo_pipeline.geometry.shapes import transform_shapes
@@ -55,6 +55,13 @@ class TileFields:
 def first_field_rows(point_count: int, hits: Ints, rows: Ints) -> Ints:
     """Each point's first field row, or NO_FIELD. `hits` are (2, n): point, index into `rows`."""
     first = np.full(point_count, NO_FIELD, np.int32)
-    held, at = np.unique(hits[0], return_index=True)
-    first[held] = rows[hits[1, at]]
+    is_first = first_hits(hits)
+    first[hits[0][is_first]] = rows[hits[1][is_first]]
     return first
+
+
+def first_hits(hits: Ints) -> Mask:
+    """Which of the sorted (2, n) `hits` are the first of their point."""
+    is_first = np.ones(hits.shape[1], bool)
+    is_first[1:] = hits[0, 1:] != hits[0, :-1]
+    return is_first
