@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 import timeit
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -21,7 +21,6 @@ import torch
 from affine import Affine
 from distributed import Client
 
-import countgeo
 from benchmarks import metered
 from benchmarks.accuracy import WORK
 from benchmarks.measure import COUNTGEO, measure, median_of
@@ -38,9 +37,10 @@ from countgeo_models.model_file import Model
 from countgeo_models.network.architecture import Architecture, PetSize, TrunkSize
 from countgeo_models.network.network import Network
 from countgeo_pipeline.output.journal import open_journal
+from countgeo_pipeline.output.reader import Output
 
-GPU_PX_PER_S = 300e6
-"""An assumption, not a measurement."""
+TARGET_MPX_PER_S = 600
+"""For the client, the scheduler and the writer together, in CPU time."""
 _FEED_COPIES = 8
 _SMALL_SIDE_PX = 288
 """2,000 such scenes give just over ten million points."""
@@ -76,7 +76,7 @@ def standing_cluster(folder: Path, workers: int) -> Iterator[Client]:
             return process
 
         stack.callback(file.unlink, missing_ok=True)
-        # Each imports torch now, and not while it is being timed.
+        # Each imports countgeo now, and not while it is being timed.
         start("scheduler", "--port", 0, "--preload", "countgeo.cluster.dispatch")
         for core in psutil.Process().cpu_affinity()[:workers]:
             options = ["--no-nanny", "--nthreads", 1, "--preload", metered.__name__]
@@ -87,7 +87,7 @@ def standing_cluster(folder: Path, workers: int) -> Iterator[Client]:
 
 
 def speedup(bench: Bench) -> None:
-    """The whole command also imports torch and writes the file, which no worker can share."""
+    """The whole command also starts up and writes the file, which no worker can share."""
     request = Request.check(bench.scene, open_model(bench.model), Inputs(fields=bench.fields))
     counting, whole = [], []
     for workers in (1, 2):
@@ -133,43 +133,52 @@ def scale(bench: Bench) -> None:
 
 
 def feed(bench: Bench) -> None:
-    """CPU time in the two processes that every tile passes through."""
+    """CPU time in the two processes that every tile passes through, with no network to wait for."""
     copies = [bench.folder / f"copy-{index}.tif" for index in range(_FEED_COPIES)]
     for copy in copies:
         copy.hardlink_to(bench.scene)
     out, inputs = bench.folder / "feed.gpkg", Inputs(fields=bench.fields)
-    request = Request.check(copies, open_model(bench.model), inputs, overlap="separate")
-    with standing_cluster(bench.folder, 1) as client:
-        client.run(metered.record)
-        client.run(metered.replay)
-        scheduler = psutil.Process(client.run_on_scheduler(os.getpid))
-        costs = {"client": -time.process_time(), "scheduler": -sum(scheduler.cpu_times()[:2])}
-        _count_afresh(request, client, out)
-        costs["client"] += time.process_time()
-        costs["scheduler"] += sum(scheduler.cpu_times()[:2])
-        sizes = _task_sizes(client)
-    started = time.process_time()  # Every tile is saved, so this only writes.
-    result = countgeo.infer(copies, out, model=bench.model, fields=bench.fields, overlap="separate")
-    costs["writer"] = time.process_time() - started
-    with rasterio.open(bench.scene) as scene:
-        gpu_s = len(copies) * scene.width * scene.height / GPU_PX_PER_S
-    click.echo(f"{sum(sizes):,} tiles in {len(sizes)} tasks, and {result.points:,} points")
-    for name, seconds in costs.items():
-        per_task_ms, per_tile_ms = (1000 * seconds / n for n in (len(sizes), sum(sizes)))
-        click.echo(f"  {name}: {per_task_ms:.1f} ms a task, {per_tile_ms:.2f} ms a tile")
-    fed, written = gpu_s / (costs["client"] + costs["scheduler"]), gpu_s / costs["writer"]
-    click.echo(
-        f"Estimate, at {GPU_PX_PER_S / 1e6:.0f} Mpx/s for each GPU: one run feeds {fed:.1f} GPU "
-        f"workers. Writing then takes as long as {written:.1f} of them take to count"
-    )
+    seconds: dict[str, float] = {}
+
+    @contextmanager
+    def timing(name: str, clock: Callable[[], float] = time.process_time) -> Iterator[None]:
+        started = clock()
+        yield
+        seconds[name] = clock() - started
+
+    with timing("client, checking the input"):
+        request = Request.check(copies, open_model(bench.model), inputs, overlap="separate")
+    with open_journal(out) as journal:
+        run = InferenceRun(request, journal, "auto")
+        with standing_cluster(bench.folder, 1) as client:
+            client.run(metered.record)
+            client.run(metered.replay)
+            scheduler_clock = partial(client.run_on_scheduler, time.process_time)
+            with timing("scheduler", scheduler_clock), timing("client, counting"):
+                run.complete(_cluster_of(client), None)
+            sizes = _task_sizes(client)
+        with timing("writer"):
+            run.write(out)
+
+    mpx = sum(scene.width * scene.height for scene in request.survey.scenes) / 1e6
+    points = Output.open(out).row_count("points")
+    click.echo(f"{mpx:,.0f} Mpx, {sum(sizes):,} tiles in {len(sizes)} tasks, and {points:,} points")
+    for name, spent in seconds.items():
+        click.echo(f"  {name}: {spent:.2f} s, or {1000 * spent / mpx:.2f} ms for each Mpx")
+    rate = mpx / sum(seconds.values())
+    verdict = "met" if rate >= TARGET_MPX_PER_S else "missed"
+    click.echo(f"Together: {rate:.0f} Mpx/s. The target of {TARGET_MPX_PER_S} is {verdict}")
+
+
+def _cluster_of(client: Client) -> Cluster:
+    return Cluster.check(client.scheduler.address, None, None, "auto", None)
 
 
 def _count_afresh(request: Request, client: Client, out: Path) -> None:
     """The part of `infer` from joining the cluster to the last saved tile."""
-    cluster = Cluster.check(client.scheduler.address, None, None, "auto", None)
     with open_journal(out) as journal:
         journal.mark_published([])  # An output with no tiles, so the saved ones are dropped.
-        InferenceRun(request, journal, "auto").complete(cluster, None)
+        InferenceRun(request, journal, "auto").complete(_cluster_of(client), None)
 
 
 def _task_sizes(client: Client) -> list[int]:
@@ -205,7 +214,7 @@ PARTS = {part.__name__: part for part in (speedup, kill, scale, feed)}
 
 @click.command()
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
-@click.option("--model", default=WORK / "trees.safetensors", help="A model of the tree data.")
+@click.option("--model", default="trees", show_default=True, help="A model of the tree data.")
 @click.option("--part", "parts", type=click.Choice(list(PARTS)), multiple=True, help="Repeatable.")
 @click.option("--side", default=18_000, show_default=True, help="The scene's side in pixels.")
 @click.option("--scenes", default=2000, show_default=True, help="For the part `scale`.")

@@ -15,9 +15,9 @@ _task_sizes: list[int] = []
 
 
 def record() -> None:
-    def count_tiles(job_name: str, parcel: bytes) -> list[worker.Outcome]:
-        _task_sizes.append(len(pickle.loads(parcel)))
-        return _count_tiles(job_name, parcel)
+    def count_tiles(job_name: str, pickled: worker.PickledTiles) -> list[worker.Outcome]:
+        _task_sizes.append(len(pickle.loads(pickled.data)))
+        return _count_tiles(job_name, pickled)
 
     worker.count_tiles = count_tiles
 
@@ -32,7 +32,7 @@ def replay() -> None:
     first: list[TileResult] = []
 
     def count(counter: Counter, tiles: Sequence[Tile]) -> list[TileResult | None]:
-        if first:  # The points move with the tile, since a spatial index is slow on repeated ones.
+        if first:  # The points move with the tile, so that they spread as real ones do.
             [real] = first
             return [replace(real, pixels=real.pixels + t.box.corner - real.box[:2]) for t in tiles]
         results = _count(counter, tiles)
