@@ -17,9 +17,11 @@ def repaired(shapes: Shapes) -> Shapes:
 
 def transform_xy(transform: Affine, xy: Floats) -> Floats:
     """Apply an affine transform to (n, 2) coordinates."""
-    a, b, c, d, e, f = transform[:6]
     x, y = xy.astype(np.float64, copy=False).T
-    return np.column_stack([a * x + b * y + c, d * x + e * y + f])
+    moved = np.empty((len(xy), 2))
+    moved[:, 0] = transform.a * x + transform.b * y + transform.c
+    moved[:, 1] = transform.d * x + transform.e * y + transform.f
+    return moved
 
 
 def transform_shapes(transform: Affine, shapes: Shapes) -> Shapes:

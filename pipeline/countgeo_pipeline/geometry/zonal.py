@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import shapely
 
-from countgeo_pipeline.arrays import Floats, Ints, Pixels, Shapes
+from countgeo_pipeline.arrays import Floats, Ints, Mask, Pixels, Shapes
 from countgeo_pipeline.geometry.box import Box
 
 NUDGE_PX = np.array([1e-5, 0.618e-5])
@@ -30,16 +30,8 @@ class Outlines:
 
     @classmethod
     def of(cls, shapes: Shapes) -> "Outlines":
-        # Splitting a shape into rings copies it, so simple polygons skip that step.
-        is_polygon = shapely.get_type_id(shapes) == shapely.GeometryType.POLYGON
-        is_ring = is_polygon & (shapely.get_num_interior_rings(shapes) == 0)
-        members, shape = shapely.get_parts(shapes[~is_ring], return_index=True)
-        polygons, member = shapely.get_parts(members, return_index=True)  # Collections nest.
-        rings, polygon = shapely.get_rings(polygons, return_index=True)
-        owner = np.r_[np.flatnonzero(is_ring), np.flatnonzero(~is_ring)[shape[member[polygon]]]]
-        is_hole = np.r_[np.zeros(is_ring.sum(), bool), np.diff(polygon, prepend=-1) == 0]
-
-        xy, ring = shapely.get_coordinates(np.r_[shapes[is_ring], rings], return_index=True)
+        rings, owner, is_hole = _rings(shapes)
+        xy, ring = shapely.get_coordinates(rings, return_index=True)
         joined = ring[:-1] == ring[1:]
         start, end, ring = xy[:-1][joined], xy[1:][joined], ring[:-1][joined]
         from_first_x = start[:, 0] + end[:, 0] - 2 * start[np.searchsorted(ring, ring), 0]
@@ -54,13 +46,14 @@ class Outlines:
         """
         planes, shape = list(planes), self.shape
         rows, cols = planes[0].shape
-        start, end = ((xy - box.corner) * cols / box.shape[1] for xy in (self.start, self.end))
+        # As (2, n), since NumPy is slow along a last axis of two.
+        start, end = ((xy - box.corner).T * cols / box.shape[1] for xy in (self.start, self.end))
         for axis, size in ((1, rows), (0, cols)):
             start, end, edge = _cut(start, end, axis, size)
             shape = shape[edge]
 
-        x, y = ((start + end) / 2).T
-        rise = np.where((y > 0) & (y < rows), end[:, 1] - start[:, 1], 0)
+        x, y = (start + end) / 2
+        rise = np.where((y > 0) & (y < rows), end[1] - start[1], 0)
         x = x.clip(0, cols)
         row, col = y.clip(0, rows - 1).astype(np.intp), x.clip(0, cols - 1).astype(np.intp)
         cell, beyond = row * cols + col, col + 1 - x
@@ -77,9 +70,24 @@ def points_in(shapes: Shapes, xy: Floats) -> Ints:
     return np.asarray(hits[:, np.lexsort(hits[::-1])])
 
 
+def _rings(shapes: Shapes) -> tuple[Shapes, Ints, Mask]:
+    """The rings of shapes, the index of each one's shape, and whether it is a hole."""
+    # Splitting a shape into rings copies it, so simple polygons skip that step.
+    is_polygon = shapely.get_type_id(shapes) == shapely.GeometryType.POLYGON
+    is_ring = is_polygon & (shapely.get_num_interior_rings(shapes) == 0)
+    if is_ring.all():
+        return shapes, np.arange(len(shapes)), ~is_ring
+    members, shape = shapely.get_parts(shapes[~is_ring], return_index=True)
+    polygons, member = shapely.get_parts(members, return_index=True)  # Collections nest.
+    rings, polygon = shapely.get_rings(polygons, return_index=True)
+    owner = np.r_[np.flatnonzero(is_ring), np.flatnonzero(~is_ring)[shape[member[polygon]]]]
+    is_hole = np.r_[np.zeros(is_ring.sum(), bool), np.diff(polygon, prepend=-1) == 0]
+    return np.r_[shapes[is_ring], rings], owner, is_hole
+
+
 def _cut(start: Floats, end: Floats, axis: int, size: int) -> tuple[Floats, Floats, Ints]:
     """Cut edges at the cell borders of one axis. Return each piece's start, end and edge index."""
-    a, b = start[:, axis], end[:, axis]
+    a, b = start[axis], end[axis]
     first, last = (np.floor(v).clip(-1, size) for v in (a, b))  # The cells of the two ends.
     pieces = np.abs(last - first).astype(np.intp) + 1
     edge = np.repeat(np.arange(len(a)), pieces)
@@ -89,5 +97,5 @@ def _cut(start: Floats, end: Floats, axis: int, size: int) -> tuple[Floats, Floa
     line = np.where(b > a, first + nth + 1, first - nth)  # Where each piece leaves its cell.
     until = np.divide(line - a, b - a, out=np.ones(len(edge)), where=~final)
     since = np.where(nth == 0, 0, np.roll(until, 1))
-    origin, direction = start.take(edge, axis=0), (end - start).take(edge, axis=0)
-    return origin + since[:, None] * direction, origin + until[:, None] * direction, edge
+    origin, direction = start.take(edge, axis=1), (end - start).take(edge, axis=1)
+    return origin + since * direction, origin + until * direction, edge

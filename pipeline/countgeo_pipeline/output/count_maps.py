@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -53,13 +54,18 @@ def _encode(tile: Tile, result: TileResult) -> list[object]:
     return [
         tile.mosaic,
         tile.grid.crs,
-        json.dumps(tile.grid.transform[:6]),
+        _as_json(tile.grid.transform),
         *result.box.tolist(),
-        result.cells.astype("<f2").tobytes(),  # Too noisy to be worth compressing.
+        result.cells.astype("<f2", copy=False).tobytes(),  # Too noisy to be worth compressing.
         result.covered.tobytes(),
-        result.looks.astype("<f2").tobytes(),
+        result.looks.astype("<f2", copy=False).tobytes(),
         result.imaged.tobytes() or None,
     ]
+
+
+@lru_cache(maxsize=1)
+def _as_json(transform: Affine) -> str:
+    return json.dumps(transform[:6])
 
 
 def decode_count_map(row: dict[str, Any], box: Box) -> CountMap:

@@ -11,9 +11,10 @@ import pyogrio
 from pyogrio.errors import DataLayerError
 
 from countgeo_pipeline.imagery.paths import for_pyogrio
+from countgeo_pipeline.output.count_maps import BATCH_TILES
 from countgeo_pipeline.output.geopackage import read_batches
 
-PLAIN_TYPES = {pa.int32(), pa.int64(), pa.float64(), pa.string()}
+PLAIN_TYPES = {pa.int32(), pa.int64(), pa.float64(), pa.string(), pa.binary()}
 """SQLite stores values of these types as they are, and GDAL reads them back the same."""
 
 
@@ -34,8 +35,9 @@ def digest_layers(path: Path, names: Iterable[str]) -> str:
 def digest_columns(path: Path, layer: str) -> str:
     """The `ColumnsDigest` of a layer as it is in the file."""
     digest = ColumnsDigest()
+    options = {"batch_size": BATCH_TILES} if layer == "count_map" else {}
     try:
-        for table in read_batches(path, layer):
+        for table in read_batches(path, layer, **options):
             digest.add(table)
     except DataLayerError:
         return "missing"
@@ -49,6 +51,7 @@ class ColumnsDigest:
         self._hashes = defaultdict[tuple[str, int], "hashlib._Hash"](hashlib.sha256)
 
     def add(self, table: pa.Table) -> pa.Table:
+        """Hash a batch, and return it."""
         for name, column in zip(table.column_names, table.columns, strict=True):
             for index, part in enumerate(_parts(column.combine_chunks())):
                 self._hashes[name, index].update(part)

@@ -22,10 +22,12 @@ GEOMETRY = "countgeo geometry"
 _REGISTRIES = ("gpkg_geometry_columns", "gpkg_extensions", "gpkg_ogr_contents", "gpkg_contents")
 _GDAL_OPTIONS = {
     # A layer's spatial index is built in memory up to this size, which holds about ten million
-    # points, and on disk beyond it. GDAL's default is a tenth of the machine's memory.
+    # rows, and on disk beyond it. GDAL's default is a tenth of the machine's memory.
     "OGR_GPKG_MAX_RAM_USAGE_RTREE": 2**29,
     # The file is synced once, when it is whole.
     "OGR_SQLITE_SYNCHRONOUS": "OFF",
+    # A new file is faster to fill with pages of four times the usual size.
+    "OGR_SQLITE_PRAGMA": "page_size=16384",
 }
 
 

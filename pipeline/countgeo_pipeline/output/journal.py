@@ -13,24 +13,24 @@ import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import fields
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 from filelock import FileLock, Timeout
+from safetensors.numpy import save
 
 from countgeo_pipeline.errors import InputError
+from countgeo_pipeline.imagery.grid import Grid
+from countgeo_pipeline.imagery.scene import Scene
 from countgeo_pipeline.output.files import explaining, remove_drafts, replacing
 from countgeo_pipeline.tiling.plan import Tile
 from countgeo_pipeline.tiling.result import TileResult
 
 _HEADER = struct.Struct("<16sQI")
 """A record's key, and the length and checksum of what follows."""
-_PACKING = 2
-"""The version of `pack`. It is part of every key, so a record of another version is never read."""
-_ARRAYS = msgspec.msgpack.Decoder(dict[str, tuple[str, tuple[int, ...], memoryview]])
-"""Each array's type, shape and bytes, by its name."""
 _SYNC_EVERY_S = 5
 EXPORTS = "exports"
 """The name of the note that lists the exported files. The work folder is kept while it exists."""
@@ -38,35 +38,44 @@ EXPORTS = "exports"
 
 def tile_key(tile: Tile, settings: str) -> bytes:
     """A hash of all that a tile's result depends on. `settings` covers model, options, fields."""
-    identity = (
-        _PACKING,
-        settings,
-        tile.mosaic,
-        tile.grid.crs,
-        tile.grid.transform[:6],
-        tile.box,
-        tile.scenes,
-    )
-    return hashlib.sha256(repr(identity).encode()).digest()[:16]
+    identity = repr((settings, tile.mosaic, tile.box))
+    return hashlib.sha256((identity + _describe(tile.grid, tile.scenes)).encode()).digest()[:16]
+
+
+@lru_cache(maxsize=64)  # Neighbouring tiles mostly lie on the same scenes.
+def _describe(grid: Grid, scenes: tuple[Scene, ...]) -> str:
+    return repr((grid.crs, grid.transform[:6], scenes))
 
 
 def pack(result: TileResult | None) -> bytes:
     """Serialise a tile's result. A tile with nothing to count gives empty bytes."""
     if result is None:
         return b""
-    arrays = {field.name: getattr(result, field.name) for field in fields(result)}
-    return msgspec.msgpack.encode(
-        {name: (array.dtype.str, array.shape, array.tobytes()) for name, array in arrays.items()}
-    )
+    return save({f.name: np.ascontiguousarray(getattr(result, f.name)) for f in fields(result)})
+
+
+class _Array(msgspec.Struct):
+    """An entry in the header of the safetensors format."""
+
+    dtype: str
+    """A letter and a number of bits, such as F32."""
+    shape: tuple[int, ...]
+    data_offsets: tuple[int, int]
+
+
+_ARRAYS = msgspec.json.Decoder(dict[str, _Array])
 
 
 def unpack(packed: bytes) -> TileResult | None:
+    """The arrays are views of `packed`. Copying them, as safetensors does, takes much longer."""
     if not packed:
         return None
-    arrays = _ARRAYS.decode(packed).items()
-    return TileResult(
-        **{name: np.ndarray(shape, kind, data) for name, (kind, shape, data) in arrays}
-    )
+    start = 8 + int.from_bytes(packed[:8], "little")
+    arrays: dict[str, Any] = {}
+    for name, array in _ARRAYS.decode(packed[8:start]).items():
+        kind = f"<{array.dtype[0].lower()}{int(array.dtype[1:]) // 8}"
+        arrays[name] = np.ndarray(array.shape, kind, packed, start + array.data_offsets[0])
+    return TileResult(**arrays)
 
 
 class Journal:

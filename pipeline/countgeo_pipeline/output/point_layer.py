@@ -13,7 +13,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from countgeo_pipeline.arrays import Floats
-from countgeo_pipeline.output.digests import PLAIN_TYPES, ColumnsDigest, digest_columns
 from countgeo_pipeline.output.geopackage import GEOMETRY, Layer, connect, quoted, write_layer
 from countgeo_pipeline.output.inserting import insert_columns
 from countgeo_pipeline.output.rtree import RTree
@@ -31,24 +30,19 @@ def points_wkb(xy: Floats) -> pa.Array:
     return pa.Array.from_buffers(pa.binary(wkb.itemsize), len(wkb), buffers).cast(pa.binary())
 
 
-def write_points(path: Path, layer: Layer) -> str:
-    """As `write_layer`, for geometry from `points_wkb`. Returns the layer's `digest_columns`."""
+def write_points(path: Path, layer: Layer) -> None:
+    """As `write_layer`, for geometry from `points_wkb` and columns of the `PLAIN_TYPES`."""
     tables = iter(layer.batches)
     first = next(tables)
-    if not set(first.drop_columns(GEOMETRY).schema.types) <= PLAIN_TYPES:
-        write_layer(path, replace(layer, batches=chain([first], tables)))
-        return digest_columns(path, layer.name)
     write_layer(path, replace(layer, batches=[first[:0]]))
-    digest = ColumnsDigest()
     try:
         with connect(path) as database, database:
             database.execute("PRAGMA synchronous = OFF")  # The file is synced when it is whole.
             database.execute("BEGIN")
             with _without_triggers(database, layer.name):
-                _fill(database, layer.name, map(digest.add, chain([first], tables)))
+                _fill(database, layer.name, chain([first], tables))
     except sqlite3.Error as error:
         raise OSError(f"the {layer.name} layer failed: {error}") from error
-    return digest.text()
 
 
 def _fill(database: sqlite3.Connection, layer: str, tables: Iterable[pa.Table]) -> None:
@@ -97,7 +91,7 @@ def _values(array: pa.Array) -> NDArray[Any]:
     """A column as `insert_columns` takes it."""
     if array[1:].equals(array[:-1]):
         return np.array(array[0].as_py(), object)
-    if array.type != pa.string() and not array.null_count:
+    if pa.types.is_primitive(array.type) and not array.null_count:
         return np.asarray(array)
     encoded = array.dictionary_encode(null_encoding="encode")
     return np.array(encoded.dictionary.to_pylist(), object).take(np.asarray(encoded.indices))

@@ -28,8 +28,8 @@ class RTree:
         self._database, self._name = database, name
         [(size,)] = database.execute(f"SELECT length(data) FROM {quoted(f'{name}_node')}")
         self._capacity = (size - 4) // _ENTRY.itemsize
-        fields = {"names": ["depth", "count", "entries"], "itemsize": size}
-        self._node = np.dtype(fields | {"formats": [">u2", ">u2", (_ENTRY, self._capacity)]})
+        header = [("depth", ">u2"), ("count", ">u2")]
+        self._node = np.dtype([*header, ("entries", _ENTRY, self._capacity)])
         self._points, self._last_node = 0, _ROOT
         self._waiting: list[_Entries] = [np.empty(0, _ENTRY)]
         """For each level from the points up, the entries that are in no node yet."""
@@ -57,7 +57,7 @@ class RTree:
         if level == len(self._waiting):
             self._waiting.append(entries[:0])
         entries = np.concatenate([self._waiting[level], entries], dtype=_ENTRY)
-        # At least one entry waits, so that the top level always has more than one for the root.
+        # One full node waits too, since it is the root if no more entries come.
         full = max(len(entries) - 1, 0) // self._capacity * self._capacity
         self._waiting[level] = entries[full:]
         if full:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv, parquet
+from pyarrow import csv
 from pyproj import CRS
 
 from countgeo_pipeline.output.geopackage import GEOMETRY, unused_name
@@ -52,6 +52,8 @@ def _escape_formulas(column: pa.Array) -> pa.Array:
 
 
 def write_parquet(source: Output, path: Path) -> None:
+    from pyarrow import parquet  # It is slow to import, and few runs need it.
+
     tables = source.batches("counts")
     first = next(tables)
     geometry = unused_name("geometry", {name.lower() for name in first.column_names})

@@ -6,12 +6,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
-from itertools import compress
+from itertools import chain, compress
 from pathlib import Path
 
 from countgeo_pipeline.output.count_maps import count_map_layer
 from countgeo_pipeline.output.counts import counts_for
-from countgeo_pipeline.output.digests import digest_columns, digest_layers
+from countgeo_pipeline.output.digests import (
+    PLAIN_TYPES,
+    ColumnsDigest,
+    digest_columns,
+    digest_layers,
+)
 from countgeo_pipeline.output.extending import find_previous, has_counts_of
 from countgeo_pipeline.output.geopackage import Layer, column_names, write_layer
 from countgeo_pipeline.output.layers import Results, points_layer, run_layer, scenes_layer
@@ -72,18 +77,27 @@ def publish(
     with updating(out, template) as draft:
         path = draft.path
         draft.loss = draft.loss or _reason_to_keep(out, path, failed, settings)
-        for layer in layers:
-            if layer.name == "points":
-                points_digest = write_points(path, layer)
-            else:
-                write_layer(path, layer)
+        digests = {layer.name: _write(path, layer) for layer in layers}
         totals = settings.sum_layers(path, points)
         written = datetime.now().astimezone().isoformat(timespec="seconds")
         run_rows = replace(settings, crs=layers[0].crs, totals=totals, written=written).to_rows()
-        run_rows["rows_digest"] = _digest(run_rows, _digest_others(path) + points_digest)
+        run_rows["rows_digest"] = _digest(run_rows, [digests[name] for name in LAYERS])
         write_layer(path, run_layer(run_rows))
         write_styles(path)
     return totals
+
+
+def _write(path: Path, layer: Layer) -> str:
+    """Write a layer and return its digest. It is read back only if GDAL may alter its values."""
+    tables = iter(layer.batches)
+    first = next(tables)
+    batches = chain([first], tables)
+    if layer.geometry_type not in (None, "Point") or not set(first.schema.types) <= PLAIN_TYPES:
+        write_layer(path, replace(layer, batches=batches))
+        return digest_columns(path, layer.name)
+    digest, write = ColumnsDigest(), write_points if layer.geometry_type else write_layer
+    write(path, replace(layer, batches=map(digest.add, batches)))
+    return digest.text()
 
 
 def _reason_to_keep(
@@ -102,16 +116,12 @@ def _reason_to_keep(
 
 def _is_edited(path: Path, run_rows: Mapping[str, str]) -> bool:
     stored = run_rows.get("rows_digest")
-    if stored == _digest(run_rows, _digest_others(path) + digest_columns(path, "points")):
+    if stored == _digest(run_rows, [digest_columns(path, name) for name in LAYERS]):
         return False
     return stored != _digest(run_rows, digest_layers(path, LAYERS))  # As version 0.1.0 took it.
 
 
-def _digest_others(path: Path) -> str:
-    return digest_layers(path, [name for name in LAYERS if name != "points"])
-
-
-def _digest(run_rows: Mapping[str, str], layers_digest: str) -> str:
+def _digest(run_rows: Mapping[str, str], of_layers: list[str] | str) -> str:
     """A hash of countgeo's own layers, which shows whether a user has edited them."""
     rest = [row for row in run_rows.items() if row[0] != "rows_digest"]
-    return hashlib.sha256(repr((layers_digest, rest)).encode()).hexdigest()
+    return hashlib.sha256(repr((of_layers, rest)).encode()).hexdigest()

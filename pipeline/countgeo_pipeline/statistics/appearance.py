@@ -41,11 +41,17 @@ def patch_appearance(pixels: Pixels, valid: Mask) -> Floats:
         strips = combine.reduce(plane.reshape(down, _SAMPLES, across * _SAMPLES), axis=1)
         return np.asarray(combine.reduce(strips.reshape(down, across, _SAMPLES), axis=2))
 
-    used = sampled(valid) & sampled(valid, 1) & sampled(valid, 2)
-    weights = used.astype(np.float32)
-    samples = by_patch(weights)
-    red, green, blue = (sampled(pixels[min(band, len(pixels) - 1)]) * weights for band in range(3))
-    second, third = (sampled(pixels[min(1, len(pixels) - 1)], at) * weights for at in (1, 2))
+    used = np.ones((down * _SAMPLES, across * _SAMPLES), bool)
+    if not (is_whole := valid.all()):
+        used = sampled(valid) & sampled(valid, 1) & sampled(valid, 2)
+    samples = by_patch(used.astype(np.float32))
+
+    def values(band: int, offset: int = 0) -> Floats:
+        plane = sampled(pixels[min(band, len(pixels) - 1)], offset)
+        plane = plane.astype(np.promote_types(plane.dtype, np.float32))
+        return plane if is_whole else plane * used
+
+    red, green, blue, second, third = values(0), values(1), values(2), values(1, 1), values(1, 2)
     grey = (red + green + blue) / 3
 
     def mean(plane: Floats) -> Floats:
@@ -55,7 +61,7 @@ def patch_appearance(pixels: Pixels, valid: Mask) -> Floats:
     contrast = np.sqrt(np.maximum(mean(grey**2) - mean(grey) ** 2, 0))
     features = [
         np.sqrt(level),
-        np.sqrt(by_patch(np.where(used, grey, np.inf), np.minimum).clip(0)),
+        np.sqrt(by_patch(grey if is_whole else np.where(used, grey, np.inf), np.minimum).clip(0)),
         np.log(contrast / level + 0.01),
         np.log(np.minimum(mean(np.abs(green - 2 * second + third)) / level, 4) + 0.005),
         *((mean(band - green) / level).clip(-3, 3) for band in (red, blue)),

@@ -36,7 +36,7 @@ class CountMap:
             shapes, beyond = shapes.copy(), ~shapely.contains(self.imaged, shapes)
             shapes[beyond] = shapely.intersection(shapes[beyond], self.imaged)
         outlines, shares = Outlines.of(shapes), valid_fractions(self.kept, CELL_PX)
-        if np.isin(shares, (0, 1)).all():
+        if ((shares == 0) | (shares == 1)).all():
             counts, areas_px = outlines.sums([self.cells * shares, shares * CELL_PX**2], self.box)
         else:  # The edge of the data cuts through cells, so follow it pixel by pixel.
             per_px = (self.cells / CELL_PX**2).repeat(CELL_PX, axis=1).repeat(CELL_PX, axis=0)

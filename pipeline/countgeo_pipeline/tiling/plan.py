@@ -1,24 +1,25 @@
 """Cutting a mosaic into tiles. No pixel is read here."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import groupby, islice
 
 import numpy as np
 import shapely
 
-from countgeo_pipeline.arrays import Mask, Shapes
+from countgeo_pipeline.arrays import Mask
 from countgeo_pipeline.geometry.box import Box
 from countgeo_pipeline.geometry.crs import reproject_shapes
 from countgeo_pipeline.geometry.index import ShapeIndex
-from countgeo_pipeline.geometry.shapes import transform_shapes
 from countgeo_pipeline.imagery.grid import Grid, Scale
 from countgeo_pipeline.imagery.scene import Scene
 from countgeo_pipeline.tiling.mosaics import Mosaic
-from countgeo_pipeline.tiling.tile_fields import TileFields
+from countgeo_pipeline.tiling.tile_fields import TileFields, outlines_on_map
 
 _SWATH_PX = 24_576
 """Tiles go row by row within swaths this wide, so that the row above is still in GDAL's cache."""
+_LOOKUP_TILES = 64
 
 
 @dataclass(frozen=True)
@@ -50,22 +51,34 @@ class Tile:
     """The fields near the tile. To save memory, they are set only while it is counted."""
 
     def with_fields(self, fields: ShapeIndex | None, tiling: Tiling) -> "Tile":
-        reach = self.box.grown(tiling.margin_px)
-        return (
-            replace(self, fields=TileFields.touching(fields, self.grid, reach)) if fields else self
-        )
+        return next(with_fields([self], fields, tiling))
 
     def wanted_blocks(self, tiling: Tiling) -> Mask:
         """Which of the box's blocks lie within the margin of a field -> (down, across)."""
         down, across = (side // tiling.block_px for side in self.box.shape)
         if self.fields is None:
             return np.ones((down, across), dtype=bool)
-        blocks = np.array(self.box.tiles(tiling.block_px)) + tiling.margin_px * np.array(
-            [-1, -1, 1, 1]
-        )
-        tree = shapely.STRtree(shapely.box(*blocks.T))
-        touched = tree.query(self.fields.shapes, predicate="intersects")[1]
-        return np.isin(np.arange(down * across), touched).reshape(down, across)
+        rows, cols = np.divmod(np.arange(down * across), across)
+        left, top = self.box.left + cols * tiling.block_px, self.box.top + rows * tiling.block_px
+        near, far = tiling.margin_px, tiling.block_px + tiling.margin_px
+        tree = shapely.STRtree(shapely.box(left - near, top - near, left + far, top + far))
+        wanted = np.zeros(down * across, bool)
+        wanted[tree.query(self.fields.shapes, predicate="intersects")[1]] = True
+        return wanted.reshape(down, across)
+
+
+def with_fields(tiles: Iterable[Tile], fields: ShapeIndex | None, tiling: Tiling) -> Iterator[Tile]:
+    """Yield the tiles with their fields set, which are found for several tiles at once."""
+    if not fields:
+        yield from tiles
+        return
+    for grid, on_grid in groupby(tiles, lambda tile: tile.grid):
+        while batch := list(islice(on_grid, _LOOKUP_TILES)):
+            reaches = [tile.box.grown(tiling.margin_px) for tile in batch]
+            for tile, near in zip(
+                batch, TileFields.touching_each(fields, grid, reaches), strict=True
+            ):
+                yield replace(tile, fields=near)
 
 
 def plan_tiles(mosaic: Mosaic, tiling: Tiling, fields: ShapeIndex | None) -> Iterator[Tile]:
@@ -76,7 +89,7 @@ def plan_tiles(mosaic: Mosaic, tiling: Tiling, fields: ShapeIndex | None) -> Ite
     for grid, members in on_grid.items():
         tiles = _cover(mosaic, grid, members, tiling)
         if fields is not None:
-            reaches = _outlines([tile.box.grown(tiling.margin_px) for tile in tiles], grid)
+            reaches = outlines_on_map([tile.box.grown(tiling.margin_px) for tile in tiles], grid)
             near = fields.tree(grid.crs).query(reaches, predicate="intersects")[0]
             tiles = [tiles[index] for index in np.unique(near)]
         yield from tiles
@@ -94,15 +107,13 @@ def _cover(mosaic: Mosaic, grid: Grid, members: set[int], tiling: Tiling) -> lis
             part = square & extent
             boxes[square] = boxes.get(square, part) | part
 
-    haloed = _outlines([box.grown(tiling.halo_px) for box in boxes.values()], grid)
+    haloed = outlines_on_map([box.grown(tiling.halo_px) for box in boxes.values()], grid)
     haloed = reproject_shapes(haloed, grid.crs, mosaic.crs)
+    scenes_under: list[list[int]] = [[] for _ in boxes]
+    for at, index in sorted(mosaic.footprints.query(haloed, predicate="intersects").T.tolist()):
+        scenes_under[at].append(index)
     tiles = []
-    for box, outline in zip(boxes.values(), haloed, strict=True):
-        under = sorted(mosaic.footprints.query(outline, predicate="intersects"))
+    for box, under in zip(boxes.values(), scenes_under, strict=True):
         scenes = tuple(mosaic.scenes[index] for index in under)
         tiles.append(Tile(mosaic.name, grid, box, scenes, tuple(i in members for i in under)))
     return tiles
-
-
-def _outlines(boxes: list[Box], grid: Grid) -> Shapes:
-    return transform_shapes(grid.transform, shapely.box(*np.array(boxes).T))

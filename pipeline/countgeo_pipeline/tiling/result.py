@@ -2,7 +2,7 @@
 
 import zlib
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import shapely
@@ -88,11 +88,14 @@ class TileResult:
 def read_tile(tile: Tile, tiling: Tiling) -> TileInput | None:
     """None if the tile has nothing to count."""
     step = tiling.block_px
-    near_field = tile.wanted_blocks(tiling).repeat(step, axis=0).repeat(step, axis=1)
-    if not near_field.any():
+    wanted = tile.wanted_blocks(tiling)
+    if not wanted.any():
         return None
-    box = _bounding(near_field, tile.box).snapped(step)
-    near_field = near_field[box.within(tile.box)]
+    rows, cols = (_span(np.flatnonzero(wanted.any(axis=axis))) for axis in (1, 0))
+    left, top = tile.box.left + cols.start * step, tile.box.top + rows.start * step
+    wanted = wanted[rows, cols]
+    near_field = wanted.repeat(step, axis=1).repeat(step, axis=0)
+    box = Box(left, top, left + near_field.shape[1], top + near_field.shape[0])
     window = read_mosaic(tile.scenes, tile.grid, box.grown(tiling.halo_px))
     kept = near_field & _is_counted(window.owner[box.within(window.box)], tile)
     return TileInput(box, window, kept, near_field) if kept.any() else None
@@ -113,7 +116,7 @@ def tile_result(
     return TileResult(
         box=np.array(tile_input.box),
         cells=prediction.cells.astype(np.float16),
-        covered=np.frombuffer(zlib.compress(np.packbits(tile_input.kept).data, 1), np.uint8),
+        covered=np.frombuffer(_compressed(tile_input.kept), np.uint8),
         looks=count_map.appearance,
         imaged=np.frombuffer(b"" if count_map.imaged is None else count_map.imaged.wkb, np.uint8),
         rows=rows,
@@ -121,16 +124,24 @@ def tile_result(
         pixels=points.xy,
         scenes=scenes,
         scores=points.scores,
-        hits=hits,
+        hits=hits.astype(np.int32),
         seconds=np.array([seconds]),
     )
 
 
-def _bounding(mask: Mask, box: Box) -> Box:
-    rows, cols = (np.flatnonzero(mask.any(axis=axis)).tolist() for axis in (1, 0))
-    return Box(
-        box.left + cols[0], box.top + rows[0], box.left + cols[-1] + 1, box.top + rows[-1] + 1
-    )
+def _span(indexes: Ints) -> slice:
+    return slice(int(indexes[0]), int(indexes[-1]) + 1)
+
+
+def _compressed(kept: Mask) -> bytes:
+    if kept.all():
+        return _all_kept(kept.size)
+    return zlib.compress(np.packbits(kept).data, 1)
+
+
+@lru_cache(maxsize=16)
+def _all_kept(pixels: int) -> bytes:
+    return zlib.compress(b"\xff" * (pixels // 8), 1)
 
 
 def _is_counted(scene_indexes: Ints, tile: Tile) -> Mask:
@@ -173,12 +184,9 @@ def _own_points(
     """
     window = tile_input.window
     halo_px = tile_input.box.left - window.box.left
-    col, row = (prediction.anchors // CELL_PX * CELL_PX).astype(np.intp).T
-    within = np.arange(CELL_PX) + halo_px
-    cell = window.owner[(row[:, None] + within)[:, :, None], (col[:, None] + within)[:, None, :]]
-    points = prediction.points[
-        tile_input.near_field[row, col] & (cell != NO_SCENE).any(axis=(1, 2))
-    ]
+    col, row = np.floor(prediction.anchors / CELL_PX).astype(np.intp).T * CELL_PX
+    on_data = _cells_with_data(window.owner, row + halo_px, col + halo_px)
+    points = prediction.points[tile_input.near_field[row, col] & on_data]
 
     in_window = _onto_valid_pixels(points.xy.astype(np.float64) + halo_px, window)
     col, row = in_window.astype(np.intp).T
@@ -187,11 +195,20 @@ def _own_points(
     on_grid, scenes = in_window[ours] + window.box.corner, scenes[ours]
 
     pixels = np.empty_like(on_grid)
-    for index in np.unique(scenes):
-        scene, its = tile.scenes[index], scenes == index
-        pixels[its] = scene.clamp(tile.grid.to_scene(on_grid[its], scene))
-        on_grid[its] = tile.grid.from_scene(pixels[its], scene)
+    for index in np.flatnonzero(np.bincount(scenes)):
+        scene, its = tile.scenes[index], np.flatnonzero(scenes == index)
+        pixels[its] = in_scene = scene.clamp(tile.grid.to_scene(on_grid.take(its, axis=0), scene))
+        on_grid[its] = tile.grid.from_scene(in_scene, scene)
     return points[ours].moved_to(pixels), scenes, on_grid
+
+
+def _cells_with_data(owner: Ints, top: Ints, left: Ints) -> Mask:
+    """Which of the cells that start at these pixels have a valid one. Most start with one."""
+    has_data = np.asarray(owner[top, left] != NO_SCENE)
+    rest = np.flatnonzero(~has_data)
+    rows, cols = (start[rest, None] + np.arange(CELL_PX) for start in (top, left))
+    has_data[rest] = (owner[rows[:, :, None], cols[:, None]] != NO_SCENE).any(axis=(1, 2))
+    return has_data
 
 
 def _onto_valid_pixels(xy: Floats, window: MosaicWindow) -> Floats:

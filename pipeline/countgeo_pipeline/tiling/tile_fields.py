@@ -1,6 +1,7 @@
 """The fields on one tile, and what each holds. `infer` and `recount` both count through this."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import shapely
@@ -29,13 +30,22 @@ class TileFields:
 
     @classmethod
     def touching(cls, fields: ShapeIndex, grid: Grid, box: Box) -> "TileFields":
-        [outline] = transform_shapes(grid.transform, np.array([box.outline]))
-        rows, on_map = fields.near(outline, grid.crs)
-        shapes = transform_shapes(~grid.transform, on_map)
+        return cls.touching_each(fields, grid, [box])[0]
+
+    @classmethod
+    def touching_each(cls, fields: ShapeIndex, grid: Grid, boxes: list[Box]) -> list["TileFields"]:
+        """The fields that touch each box. Many boxes take little longer than one."""
+        tree = fields.tree(grid.crs)
+        pairs = tree.query(outlines_on_map(boxes, grid), predicate="intersects")
+        box_of, rows = pairs[:, np.lexsort(pairs[::-1])]
+        distinct, index = np.unique(rows, return_inverse=True)
+        shapes = transform_shapes(~grid.transform, tree.geometries[distinct])[index]
         areas_px = shapely.area(shapes)
         detailed = shapely.get_num_coordinates(shapes) > _MAX_VERTICES
-        shapes[detailed] = shapely.intersection(shapes[detailed], box.grown(1).outline)
-        return cls(rows, shapes, areas_px)
+        frames = np.array([boxes[at].grown(1).outline for at in box_of[detailed]], object)
+        shapes[detailed] = shapely.intersection(shapes[detailed], frames)
+        starts = np.searchsorted(box_of, np.arange(len(boxes) + 1)).tolist()
+        return [cls(rows[a:b], shapes[a:b], areas_px[a:b]) for a, b in pairwise(starts)]
 
     def sums(self, count_map: CountMap) -> Floats:
         return count_map.sums(self.shapes, self.areas_px)
@@ -50,6 +60,10 @@ class TileFields:
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state, shapes=shapely.from_wkb(state["shapes"]))
+
+
+def outlines_on_map(boxes: list[Box], grid: Grid) -> Shapes:
+    return transform_shapes(grid.transform, shapely.box(*np.array(boxes).T))
 
 
 def first_field_rows(point_count: int, hits: Ints, rows: Ints) -> Ints:

@@ -11,7 +11,7 @@ from countgeo_pipeline.fields.fields import read_fields
 from countgeo_pipeline.imagery.grid import Grid, Scale
 from countgeo_pipeline.imagery.scene import open_scene
 from countgeo_pipeline.tiling.mosaics import Mosaic
-from countgeo_pipeline.tiling.plan import Tiling, plan_tiles
+from countgeo_pipeline.tiling.plan import Tiling, plan_tiles, with_fields
 from tests.support import TRANSFORM, noise, write_fields, write_raster
 
 SCALE = Scale(0.5, in_metres=True)
@@ -55,6 +55,19 @@ def test_only_tiles_near_a_field_are_planned(template, tmp_path):
     assert {tuple(tile.fields.rows) for tile in tiles} == {(1,)}
     inside = sum((tile.fields.shapes[0] & tile.box.outline).area for tile in tiles)
     assert inside == pytest.approx(shapes[1].area)
+
+
+def test_tiles_get_the_same_fields_together_as_alone(template, tmp_path):
+    mosaic = Mosaic("", (placed(template, 0, 0, 1000, 1000),))
+    tiling = Tiling(SCALE, 96, 16, 8, 16)
+    shapes = [shapely.Point(500, 500).buffer(200, quad_segs=200), shapely.box(0, 0, 600, 450)]
+    fields = read_fields(write_fields(tmp_path / "f.gpkg", shapes))
+    tiles = list(plan_tiles(mosaic, tiling, None))
+    together = [tile.fields for tile in with_fields(tiles, fields, tiling)]
+    assert {tuple(near.rows) for near in together} == {(), (0,), (1,), (0, 1)}
+    for tile, near in zip(tiles, together, strict=True):
+        alone = tile.with_fields(fields, tiling).fields
+        assert all(np.array_equal(vars(near)[name], part) for name, part in vars(alone).items())
 
 
 def test_scenes_in_the_zones_either_side_of_the_antimeridian(template):

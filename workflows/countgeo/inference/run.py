@@ -19,7 +19,7 @@ from countgeo_pipeline.output.journal import Journal, tile_key
 from countgeo_pipeline.output.reader import Output
 from countgeo_pipeline.output.settings import COUNT_SETTINGS, RunSettings
 from countgeo_pipeline.output.writer import PASSES, write_output
-from countgeo_pipeline.tiling.plan import Tile
+from countgeo_pipeline.tiling.plan import Tile, with_fields
 from countgeo_pipeline.tiling.result import TileResult
 
 log = logging.getLogger("countgeo")
@@ -126,8 +126,8 @@ class InferenceRun:
         done_px, total_px = 0, sum(tile.box.area for tile in tiles)
         failures: dict[str, SceneError] = {}
         pending = (
-            tile.with_fields(request.survey.fields, request.tiling)
-            for tile in tiles
+            tile
+            for tile in with_fields(tiles, request.survey.fields, request.tiling)
             if not any(scene.name in failures for scene in tile.scenes)
         )
         with progress("Counting") as report:
