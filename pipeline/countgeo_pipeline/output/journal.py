@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import fields
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +23,6 @@ from filelock import FileLock, Timeout
 from safetensors.numpy import save
 
 from countgeo_pipeline.errors import InputError
-from countgeo_pipeline.imagery.grid import Grid
-from countgeo_pipeline.imagery.scene import Scene
 from countgeo_pipeline.output.files import explaining, remove_drafts, replacing
 from countgeo_pipeline.tiling.plan import Tile
 from countgeo_pipeline.tiling.result import TileResult
@@ -38,13 +36,15 @@ EXPORTS = "exports"
 
 def tile_key(tile: Tile, settings: str) -> bytes:
     """A hash of all that a tile's result depends on. `settings` covers model, options, fields."""
-    identity = repr((settings, tile.mosaic, tile.box))
-    return hashlib.sha256((identity + _describe(tile.grid, tile.scenes)).encode()).digest()[:16]
-
-
-@lru_cache(maxsize=64)  # Neighbouring tiles mostly lie on the same scenes.
-def _describe(grid: Grid, scenes: tuple[Scene, ...]) -> str:
-    return repr((grid.crs, grid.transform[:6], scenes))
+    identity = (
+        settings,
+        tile.mosaic,
+        tile.grid.crs,
+        tile.grid.transform[:6],
+        tile.box,
+        tile.scenes,
+    )
+    return hashlib.sha256(repr(identity).encode()).digest()[:16]
 
 
 def pack(result: TileResult | None) -> bytes:
