@@ -1,6 +1,5 @@
 """Writing and reading the layers of a GeoPackage."""
 
-import hashlib
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -23,10 +22,12 @@ GEOMETRY = "countgeo geometry"
 _REGISTRIES = ("gpkg_geometry_columns", "gpkg_extensions", "gpkg_ogr_contents", "gpkg_contents")
 _GDAL_OPTIONS = {
     # A layer's spatial index is built in memory up to this size, which holds about ten million
-    # points, and on disk beyond it. GDAL's default is a tenth of the machine's memory.
+    # rows, and on disk beyond it. GDAL's default is a tenth of the machine's memory.
     "OGR_GPKG_MAX_RAM_USAGE_RTREE": 2**29,
     # The file is synced once, when it is whole.
     "OGR_SQLITE_SYNCHRONOUS": "OFF",
+    # A new file is faster to fill with pages of four times the usual size.
+    "OGR_SQLITE_PRAGMA": "page_size=16384",
 }
 
 
@@ -158,20 +159,6 @@ def is_being_edited(path: Path) -> bool:
 def check_closed(path: Path) -> None:
     if is_being_edited(path):
         raise InputError(f"{path} is open in another program, such as QGIS. Close it there first.")
-
-
-def digest_layers(path: Path, names: Iterable[str]) -> str:
-    """A hash of every row and column of these layers."""
-    digest = hashlib.sha256()
-    for name in names:
-        try:
-            with pyogrio.open_arrow(for_pyogrio(path), layer=name, use_pyarrow=True) as (_, reader):
-                digest.update(repr(reader.schema.names).encode())
-                for batch in reader:
-                    digest.update(batch.serialize())
-        except DataLayerError:
-            digest.update(b"missing")
-    return digest.hexdigest()
 
 
 _NO_CRS = 'LOCAL_CS["Undefined Cartesian SRS"]'

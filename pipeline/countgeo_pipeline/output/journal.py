@@ -15,10 +15,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import numpy as np
 from filelock import FileLock, Timeout
-from safetensors.numpy import load, save
+from safetensors.numpy import save
 
 from countgeo_pipeline.errors import InputError
 from countgeo_pipeline.output.files import explaining, remove_drafts, replacing
@@ -52,6 +54,30 @@ def pack(result: TileResult | None) -> bytes:
     return save({f.name: np.ascontiguousarray(getattr(result, f.name)) for f in fields(result)})
 
 
+class _Array(msgspec.Struct):
+    """An entry in the header of the safetensors format."""
+
+    dtype: str
+    """A letter and a number of bits, such as F32."""
+    shape: tuple[int, ...]
+    data_offsets: tuple[int, int]
+
+
+_ARRAYS = msgspec.json.Decoder(dict[str, _Array])
+
+
+def unpack(packed: bytes) -> TileResult | None:
+    """The arrays are views of `packed`. Copying them, as safetensors does, takes much longer."""
+    if not packed:
+        return None
+    start = 8 + int.from_bytes(packed[:8], "little")
+    arrays: dict[str, Any] = {}
+    for name, array in _ARRAYS.decode(packed[8:start]).items():
+        kind = f"<{array.dtype[0].lower()}{int(array.dtype[1:]) // 8}"
+        arrays[name] = np.ndarray(array.shape, kind, packed, start + array.data_offsets[0])
+    return TileResult(**arrays)
+
+
 class Journal:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -69,7 +95,8 @@ class Journal:
         with explaining(self._path):
             index = self._index  # Building the index drops a last record that was cut short.
             start = self._file.seek(0, os.SEEK_END) + _HEADER.size
-            self._file.write(_HEADER.pack(key, len(packed), zlib.crc32(key + packed)) + packed)
+            self._file.write(_HEADER.pack(key, len(packed), _checksum(key, packed)))
+            self._file.write(packed)
             self._file.flush()
             index[key] = start, len(packed)
             if time.monotonic() - self._synced > _SYNC_EVERY_S:
@@ -79,7 +106,7 @@ class Journal:
     def read(self, key: bytes) -> TileResult | None:
         start, length = self._index[key]
         self._file.seek(start)
-        return TileResult(**load(self._file.read(length))) if length else None
+        return unpack(self._file.read(length))
 
     def mark_published(self, keys: Collection[bytes]) -> None:
         """Record that the output holds these tiles. Drop the others if they are the majority."""
@@ -133,12 +160,16 @@ class Journal:
             size, end = self._path.stat().st_size, 0
             while len(header := file.read(_HEADER.size)) == _HEADER.size:
                 key, length, checksum = _HEADER.unpack(header)
-                if end + length > size or zlib.crc32(key + file.read(length)) != checksum:
+                if end + length > size or _checksum(key, file.read(length)) != checksum:
                     break
                 index[key] = end + _HEADER.size, length
                 end += _HEADER.size + length
             file.truncate(end)
         return index
+
+
+def _checksum(key: bytes, packed: bytes) -> int:
+    return zlib.crc32(packed, zlib.crc32(key))
 
 
 @contextmanager
