@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from countgeo_pipeline.arrays import Floats
 from countgeo_pipeline.output.geopackage import GEOMETRY, Layer, connect, quoted, write_layer
 from countgeo_pipeline.output.inserting import insert_columns
-from countgeo_pipeline.output.rtree import RTree
+from countgeo_pipeline.output.rtree import index_filler
 
 _WKB = np.dtype([("little_endian", "u1"), ("type", "<u4"), ("xy", "<f8", 2)])
 _STORED = np.dtype([("start", "S4"), ("srs_id", "<i4"), ("wkb", f"V{_WKB.itemsize}")])
@@ -49,7 +49,7 @@ def _fill(database: sqlite3.Connection, layer: str, tables: Iterable[pa.Table]) 
     """Insert the rows, and do what the triggers and GDAL would: index, count and bound them."""
     sql = "SELECT column_name, srs_id FROM gpkg_geometry_columns WHERE table_name = ?"
     [(geometry, srs_id)] = database.execute(sql, [layer])
-    index = RTree(database, f"rtree_{layer}_{geometry}")
+    index = index_filler(database, f"rtree_{layer}_{geometry}")
     rows, low, high = 0, np.full(2, np.nan), np.full(2, np.nan)  # SQLite stores NaN as NULL.
     for table in filter(len, tables):
         arrays = {name: table[name].combine_chunks() for name in table.column_names}

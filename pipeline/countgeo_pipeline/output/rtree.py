@@ -21,6 +21,31 @@ _LOW, _HIGH = 0, 1
 _Entries = NDArray[Any]
 
 
+def index_filler(database: sqlite3.Connection, name: str) -> "RTree | SlowRTree":
+    """Apple's SQLite is in defensive mode, in which only the module may write to its tables."""
+    try:
+        database.execute(f"DELETE FROM {quoted(f'{name}_node')} WHERE 0")
+    except sqlite3.OperationalError:
+        return SlowRTree(database, name)
+    return RTree(database, name)
+
+
+class SlowRTree:
+    """As `RTree`, by having the module insert each point."""
+
+    def __init__(self, database: sqlite3.Connection, name: str) -> None:
+        self._database, self._name, self._points = database, name, 0
+
+    def add(self, xy: Floats) -> None:
+        ids, (x, y) = np.arange(len(xy)) + self._points + 1, xy.T
+        columns = {"id": ids, "minx": x, "maxx": x, "miny": y, "maxy": y}
+        insert_columns(self._database, self._name, len(xy), columns)
+        self._points += len(xy)
+
+    def finish(self) -> None:
+        """Nothing is waiting."""
+
+
 class RTree:
     """Fills an empty index with the points whose ids are 1, 2, 3 and so on."""
 

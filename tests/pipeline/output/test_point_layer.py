@@ -5,9 +5,11 @@ import pyarrow as pa
 import pyogrio
 import pytest
 
+from countgeo_pipeline.output import point_layer
 from countgeo_pipeline.output.digests import ColumnsDigest, digest_columns
 from countgeo_pipeline.output.geopackage import GEOMETRY, Layer, connect, query, write_layer
 from countgeo_pipeline.output.point_layer import points_wkb, write_points
+from countgeo_pipeline.output.rtree import RTree, SlowRTree
 
 CRS = "EPSG:32612"
 NODE = 51
@@ -51,9 +53,11 @@ def test_the_file_is_as_gdal_writes_it(tmp_path, rows, crs):
     assert query(ours, extent)[0] == pytest.approx(query(gdals, extent)[0])
 
 
+@pytest.mark.parametrize("filler", [RTree, SlowRTree])
 @pytest.mark.parametrize("size", [40, 10_000])
 @pytest.mark.parametrize("rows", [1, NODE, NODE + 1, 2 * NODE, NODE**2, NODE**2 + 1, 6000])
-def test_the_index_finds_every_point_and_follows_edits(tmp_path, rows, size):
+def test_the_index_finds_every_point_and_follows_edits(tmp_path, monkeypatch, rows, size, filler):
+    monkeypatch.setattr(point_layer, "index_filler", filler)
     path, (xy, table) = tmp_path / "a.gpkg", some_points(rows)
     write_points(path, in_batches(table, size))
     check = "SELECT rtreecheck('rtree_points_geom')"
