@@ -26,6 +26,7 @@ _PEERS = WORK / "peers"
 _MANY_FIELDS = 100_000
 _PIECES_SHARE = 8192 / FULL_SIDE_PX
 """That much of the scene's side makes 1,024 files of 256 px."""
+_SMALL_PX = 2048
 _MEMORY_GIB = 1.5
 
 
@@ -133,6 +134,28 @@ def start(bench: Bench) -> Iterator[Row]:
     yield Row("One 256 px image", str(small), "2 s", small.seconds <= 2)
 
 
+def commands(bench: Bench) -> Iterator[Row]:
+    """The commands that have no target, once each, on a small dense scene and on a large one."""
+    for files in (replace(bench.files, side_px=_SMALL_PX), bench.files):
+        scene, model = files.scene(), ["--model", bench.model]
+        fields = ["--fields", files.fields(round(FIELDS * (files.side_px / FULL_SIDE_PX) ** 2))]
+        with tempfile.TemporaryDirectory(dir=WORK) as name:
+            counts, other = Path(name, "counts.gpkg"), ["--out", Path(name, "other.gpkg")]
+            labelled = [scene, "--labels", files.labels(), *model, "--unlabelled", "empty"]
+            measure([*COUNTGEO, "infer", scene, *fields, *model, "--out", counts])
+            runs = {
+                "inspect": [scene, *fields, *model],
+                "evaluate": labelled,
+                "recount": [counts, *fields],
+                "report": [counts],
+            }
+            if files.side_px == _SMALL_PX:  # It runs the network twice for each label.
+                runs["refine"] = [*labelled, *other]
+            for command, arguments in runs.items():
+                result = measure([*COUNTGEO, command, *arguments])
+                yield Row(f"`{command}`, {files.side_px:,} px", str(result))
+
+
 def training(bench: Bench) -> Iterator[Row]:
     from countgeo.inputs.model_store import open_model
 
@@ -193,6 +216,7 @@ PARTS = {
         fields,
         tiles,
         start,
+        commands,
         precision,
         training,
         references,
