@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from countgeo.counting.counter import Counter, announce
+from countgeo.counting.counter import counting_on_all_cores
 from countgeo.counting.scoring import (
     Evaluation,
     check_radius,
@@ -51,10 +51,11 @@ def evaluate(
     within = Length.parse(radius, "--radius") if radius else default
     check_radius(within, samples)
 
-    counter = Counter(stored.model, scale, device, precision, scenes=[s.scene for s in samples])
-    announce(counter.device, counter.precision)
-    predictions = []
-    with progress("Evaluating") as advance:
+    scenes, predictions = [sample.scene for sample in samples], []
+    with (
+        counting_on_all_cores(stored.model, scale, device, precision, scenes=scenes) as counter,
+        progress("Evaluating") as advance,
+    ):
         for found in predict_samples(counter, samples):
             predictions.append(found)
             advance(len(predictions) / len(samples), f"{len(predictions)} of {len(samples)}")

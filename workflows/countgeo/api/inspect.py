@@ -174,11 +174,9 @@ def _describe_labels(areas: list[LabelledArea], scenes: list[Scene]) -> list[str
 
 
 def _describe_model(stored: StoredModel) -> list[str]:
-    card, network = stored.model.card, stored.model.network
-    heads = " and ".join(
-        name for name, head in (("GSP", network.gsp), ("PET", network.pet)) if head
-    )
-    weights = sum(parameter.numel() for parameter in network.parameters())
+    card, has = stored.model.card, stored.model.card.architecture
+    heads = " and ".join(name for name, head in (("GSP", has.gsp), ("PET", has.pet)) if head)
+    weights = sum(values.size for values in stored.model.weights.values())
     lines = [
         f"{stored.path}: a {card.architecture.trunk.name} trunk with {heads}, {weights:,} weights",
         f"Takes {card.imagery.bands} bands at "

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from countgeo.counting.counter import Counter, announce
+from countgeo.counting.counter import Counter, counting_on_all_cores
 from countgeo.errors import InputError
 from countgeo.inputs.destinations import check_replaceable
 from countgeo.inputs.model_store import open_model
@@ -78,10 +78,9 @@ def refine(
     for folder in filter(Path.is_dir, as_paths(labels)):
         _check_out(out, overwrite, pair_files(folder, scenes))
 
-    counter = Counter(stored.model, scale, device, precision, calibration=Calibration(threshold=0))
-    announce(counter.device, counter.precision)
-    refined, done = [], 0
-    with progress("Refining") as report:
+    refined, done, keep_all = [], 0, Calibration(threshold=0)
+    counting = counting_on_all_cores(stored.model, scale, device, precision, calibration=keep_all)
+    with counting as counter, progress("Refining") as report:
         for area in areas:
             found = Points(np.empty(area.dots.shape), np.empty(len(area.dots)))
             for rows, batch in _find_objects(area, counter):
@@ -105,17 +104,19 @@ def _check_out(out: Path, overwrite: bool, inputs: Iterable[PathLike | None]) ->
 
 
 def _find_objects(area: LabelledArea, counter: Counter) -> Iterator[tuple[Ints, Points]]:
-    """Yield batches of label indexes, with the object nearest each label in working pixels."""
+    """Batches of label indexes, with the object nearest each label in working pixels."""
     tiling = counter.tiling
     grid = Grid.of(area.scene, tiling.scale)
     start = grid.from_scene(area.dots, area.scene)
     order = np.argsort(start[:, 1])  # Top down, the order in which files read fastest.
     size = math.ceil(_BATCH_PX / (tiling.block_px + 2 * tiling.halo_px) ** 2)
-    for first in range(0, len(order), size):
-        rows = order[first : first + size]
+
+    def find(rows: Ints) -> tuple[Ints, Points]:
         # The first pass moves each query onto its object. The second scores it there.
         closer = _query_at(counter, area.scene, grid, start[rows])
-        yield rows, _query_at(counter, area.scene, grid, closer.xy)
+        return rows, _query_at(counter, area.scene, grid, closer.xy)
+
+    return counter.map(find, (order[first : first + size] for first in range(0, len(order), size)))
 
 
 def _moved_labels(area: LabelledArea, found: Points, scale: Scale, min_score: float) -> Refined:

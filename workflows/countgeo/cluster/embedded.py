@@ -14,6 +14,7 @@ import dask
 from dask.system import CPU_COUNT
 from distributed import Client, Nanny, Scheduler, Security, SpecCluster, Worker
 
+from countgeo.counting.counter import CORES_PER_PROCESS
 from countgeo.errors import ClusterError
 from countgeo_models.inference.devices import gpu_count
 
@@ -33,8 +34,6 @@ PRIVATE_ENVIRONMENT = {
     f"DASK_{key.upper().replace('.', '__')}": str(value) for key, value in PRIVATE_CONFIG.items()
 }
 """`PRIVATE_CONFIG` as environment variables, for workers that SLURM starts."""
-_CORES_PER_PROCESS = 8
-"""The most cores for one worker process. With more, its threads wait for the GIL."""
 _IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 """Code that makes a worker ignore Ctrl-C, and so print no traceback. The run stops it."""
 
@@ -48,12 +47,12 @@ class WorkerPlan:
 
 def plan_workers(workers: int | None, cores: int, gpus: list[str]) -> list[WorkerPlan]:
     """A worker for each GPU, else as few as keep the cores busy. They share the cores evenly."""
-    count = workers or len(gpus) or math.ceil(cores / _CORES_PER_PROCESS)
+    count = workers or len(gpus) or math.ceil(cores / CORES_PER_PROCESS)
     shares = [max(len(range(index, cores, count)), 1) for index in range(count)]
     if not gpus:
         return [WorkerPlan(share, None) for share in shares]
     return [
-        WorkerPlan(min(share, _CORES_PER_PROCESS), gpus[index % len(gpus)])
+        WorkerPlan(min(share, CORES_PER_PROCESS), gpus[index % len(gpus)])
         for index, share in enumerate(shares)
     ]
 

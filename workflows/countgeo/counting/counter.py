@@ -3,8 +3,13 @@
 import logging
 import threading
 import time
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from typing import Any, TypeVar
+
+from dask.system import CPU_COUNT
 
 from countgeo.errors import InputError
 from countgeo.inputs.compatibility import is_read_as_rgb
@@ -31,6 +36,11 @@ from countgeo_pipeline.tiling.seams import resolve_seams
 DEFAULT_TILE_PX = 1024
 MAX_TILE_PX = 8192
 _MIN_MARGIN_PX = 16
+CORES_PER_PROCESS = 8
+"""The most cores that one process counts on. With more, its threads wait for the GIL."""
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 log = logging.getLogger("countgeo")
 
@@ -99,12 +109,26 @@ class Counter:
         self._predictor = Predictor(
             model, device, precision, points, calibration, cores_each, self.tiling.tile_px
         )
-        self._running = threading.Semaphore(concurrency)
+        self._concurrency, self._running = concurrency, threading.Semaphore(concurrency)
         self.device, self.precision = self._predictor.device, self._predictor.precision
         self.blend = blend_for(model.card, points, scenes)
 
     def close(self) -> None:
         self._predictor.close()
+
+    def map(self, work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+        """As the built-in, on as many threads as may run the network. Few results are held."""
+        if self._concurrency == 1:
+            yield from map(work, items)
+            return
+        with ThreadPoolExecutor(self._concurrency) as pool:
+            begun: deque[Future[_Result]] = deque()
+            for item in items:
+                begun.append(pool.submit(work, item))
+                if len(begun) > 2 * self._concurrency:
+                    yield begun.popleft().result()
+            while begun:
+                yield begun.popleft().result()
 
     def count(self, tiles: Sequence[Tile]) -> list[TileResult | None]:
         """Read and count a batch. A tile with nothing to count gives None."""
@@ -134,3 +158,13 @@ class Counter:
         return [
             TilePrediction(p.cells, Points(p.points, p.scores), p.anchors, p.split) for p in found
         ]
+
+
+def counting_on_all_cores(
+    model: AnyModel, scale: Scale, device: str, precision: str, **options: Any
+) -> "closing[Counter]":
+    """A counter whose `map` keeps this machine busy, for a command that starts no cluster."""
+    cores = min(CPU_COUNT, CORES_PER_PROCESS)
+    counter = Counter(model, scale, device, precision, concurrency=cores, cores_each=1, **options)
+    announce(counter.device, counter.precision)
+    return closing(counter)

@@ -2,8 +2,9 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 import shapely
@@ -26,6 +27,7 @@ from countgeo_pipeline.statistics.metrics import (
 from countgeo_pipeline.tiling.count_map import AREA_PX, COVERAGE, GSP, SUMS
 from countgeo_pipeline.tiling.mosaics import Mosaic
 from countgeo_pipeline.tiling.plan import plan_tiles
+from countgeo_pipeline.tiling.result import TileResult
 
 log = logging.getLogger("countgeo")
 
@@ -91,26 +93,42 @@ def predict_samples(
     by_scene = defaultdict(list)
     for sample in samples:
         by_scene[sample.scene.name].append(sample)
+    tiling, plans = counter.tiling, []
     for together in by_scene.values():
-        scene, tiling = together[0].scene, counter.tiling
+        scene = together[0].scene
         on_map = scene.shapes_to_map(np.array([sample.region for sample in together]), scene.crs)
-        regions, grid = ShapeIndex(on_map, scene.crs), Grid.of(scene, tiling.scale)
-        sums = np.zeros((SUMS, len(together)))
-        dots = [grid.from_scene(sample.dots, scene) for sample in together]
-        visible = [np.zeros(len(xy), dtype=bool) for xy in dots]
-        found: list[list[Points]] = [[] for _ in together]
-        for tile in plan_tiles(Mosaic("", (scene,)), tiling, regions):
-            if result := counter.count([tile.with_fields(regions, tiling)])[0]:
-                sums[:, result.rows] += result.sums
-                point, holder = result.hits
-                for at, row in enumerate(result.rows):
-                    found[row].append(result.points[point[holder == at]])
-                    visible[row] |= result.covers(dots[row])
-        for row, sample in enumerate(together):
-            truth = replace(sample, dots=sample.dots[visible[row]])
-            gsp_count, coverage, area_px = sums[[GSP, COVERAGE, AREA_PX], row]
-            points = Points.concatenate(found[row])
-            yield SamplePrediction(truth, gsp_count, points, coverage, area_px)
+        regions = ShapeIndex(on_map, scene.crs)
+        plans.append((together, regions, list(plan_tiles(Mosaic("", (scene,)), tiling, regions))))
+    results = counter.map(
+        lambda tile: counter.count([tile])[0],
+        (tile.with_fields(regions, tiling) for _, regions, tiles in plans for tile in tiles),
+    )
+    for together, _, tiles in plans:
+        grid = Grid.of(together[0].scene, tiling.scale)
+        yield from _summed(together, grid, filter(None, islice(results, len(tiles))))
+
+
+def _summed(
+    samples: list[LabelledArea], grid: Grid, results: Iterable[TileResult]
+) -> Iterator[SamplePrediction]:
+    """The predictions for the samples of one scene, from the results of its tiles."""
+    sums = np.zeros((SUMS, len(samples)))
+    dots = [grid.from_scene(sample.dots, sample.scene) for sample in samples]
+    top_down = [np.argsort(xy[:, 1]) for xy in dots]
+    heights = [xy[order, 1] for xy, order in zip(dots, top_down, strict=True)]
+    visible = [np.zeros(len(xy), dtype=bool) for xy in dots]
+    found: list[list[Points]] = [[] for _ in samples]
+    for result in results:
+        sums[:, result.rows] += result.sums
+        point, holder = result.hits
+        for at, row in enumerate(result.rows):
+            found[row].append(result.points[point[holder == at]])
+            level = top_down[row][slice(*np.searchsorted(heights[row], result.box[1::2]))]
+            visible[row][level] |= result.covers(dots[row][level])
+    for row, sample in enumerate(samples):
+        truth = replace(sample, dots=sample.dots[visible[row]])
+        gsp_count, coverage, area_px = sums[[GSP, COVERAGE, AREA_PX], row]
+        yield SamplePrediction(truth, gsp_count, Points.concatenate(found[row]), coverage, area_px)
 
 
 def count_window(counter: Counter, scene: Scene, window: shapely.Geometry) -> SamplePrediction:
