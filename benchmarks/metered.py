@@ -41,4 +41,4 @@ def replay() -> None:
         return results
 
     Counter.count = count
-    worker.probe = lambda device, precision: worker.Hardware(Device("cuda", "no GPU"), "fp32")
+    worker.probe = lambda *_: worker.Hardware(Device("cuda", "no GPU"), "fp32")

@@ -101,7 +101,8 @@ def sparse(bench: Bench) -> Iterator[Row]:
 
 
 def precision(bench: Bench) -> Iterator[Row]:
-    yield from agreement(bench.files, bench.model, [("cpu", "auto")])
+    """This says nothing on a CPU that lacks bf16."""
+    yield from agreement(bench.files, bench.model, [("cpu", "bf16")])
 
 
 def memory(bench: Bench) -> Iterator[Row]:

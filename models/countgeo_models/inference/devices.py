@@ -58,8 +58,11 @@ def choose_device(name: str) -> Device:
         raise ModelError(f"--device {name} does not work ({cause}). Pass --device cpu.") from None
 
 
-def choose_precision(name: str, device: Device) -> str:
-    """`name` where the device has instructions for it, and else fp32, which is then faster."""
+def choose_precision(name: str, device: Device, has_graphs: bool = False) -> str:
+    """`name` where the device has instructions for it, and else fp32, which is then faster.
+
+    A CPU runs a model that `has_graphs` in bf16 only on request, as its accuracy is unmeasured.
+    """
     if name not in ("auto", *PRECISIONS):
         raise ModelError(f"There is no precision {name!r}. Choose auto, {', '.join(PRECISIONS)}.")
     if device.is_gpu:
@@ -68,7 +71,7 @@ def choose_precision(name: str, device: Device) -> str:
         major = torch.cuda.get_device_capability(device.name)[0]
         halves = ["fp16"] * (major >= 7) + ["bf16"] * (major >= 8)
     else:
-        halves = ["bf16"] * _cpu_has_bf16()
+        halves = ["bf16"] * (_cpu_has_bf16() and not (has_graphs and name == "auto"))
     return next((half for half in halves if name in ("auto", half)), "fp32")
 
 

@@ -62,7 +62,8 @@ class Predictor:
         Squares of `tile_px`, not counting their halos, may be counted faster than other shapes.
         """
         self.device = choose_device(device)
-        self.precision = choose_precision(precision, self.device)
+        has_graphs = isinstance(model, SavedModel) and bool(model.graphs)
+        self.precision = choose_precision(precision, self.device, has_graphs)
         self._rule, heads = calibration or model.card.calibration, model.card.architecture
         self._pet, self._block_px = heads.pet if points else None, model.margins.block_px
         self._failed_batch_size = math.inf

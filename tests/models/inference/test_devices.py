@@ -24,6 +24,12 @@ def test_half_precision_is_used_only_where_the_cpu_has_it(
     assert choose_precision(asked, choose_device("cpu")) == precision
 
 
+def test_graphs_run_in_bf16_only_on_request(monkeypatch):
+    monkeypatch.setattr(openvino_runtime, "cpu_capabilities", lambda: ["WINOGRAD", "BF16"])
+    cpu = choose_device("cpu")
+    assert [choose_precision(name, cpu, True) for name in ("auto", "bf16")] == ["fp32", "bf16"]
+
+
 @pytest.mark.parametrize("name", ["gpu", "mps", "cuda:x", "cuda:99"])
 def test_a_device_that_is_not_there_is_refused(name):
     with pytest.raises(ModelError, match=name):

@@ -90,7 +90,7 @@ def totals(model, device, precision):
 @pytest.mark.parametrize(
     ("device", "precision", "tolerance"),
     [
-        ("cpu", "auto", 0.03),
+        ("cpu", "bf16", 0.03),
         pytest.param("cuda", "fp32", 1e-4, marks=pytest.mark.gpu),
         pytest.param("cuda", "fp16", 0.01, marks=pytest.mark.gpu),
         pytest.param("cuda", "bf16", 0.03, marks=pytest.mark.gpu),

@@ -53,6 +53,7 @@ def test_counting_on_a_cpu_imports_neither_torch_nor_telemetry(job):
     script = (
         "import sys, countgeo\n"
         "assert countgeo.infer('scenes', device='cpu').points\n"
+        "assert countgeo.inspect('scenes').model\n"
         "assert not {'torch', 'openvino_telemetry'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

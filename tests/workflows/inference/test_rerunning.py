@@ -139,7 +139,7 @@ class TestOnlyNewWorkIsDone:
             monkeypatch.setattr(
                 worker,
                 "choose_precision",
-                lambda name, _, best=best: best if name == "auto" else name,
+                lambda name, *_, best=best: best if name == "auto" else name,
             )
             add_scene("a", 0)
             assert infer().precision == read_run("counts.gpkg")["precision"] == "bf16"

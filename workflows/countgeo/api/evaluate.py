@@ -52,30 +52,28 @@ def evaluate(
     check_radius(within, samples)
 
     scenes, predictions = [sample.scene for sample in samples], []
-    with (
-        counting_on_all_cores(stored.model, scale, device, precision, scenes=scenes) as counter,
-        progress("Evaluating") as advance,
-    ):
-        for found in predict_samples(counter, samples):
-            predictions.append(found)
-            advance(len(predictions) / len(samples), f"{len(predictions)} of {len(samples)}")
-    predictions = only_covered(join_pieces(predictions))
-    accuracy = score(predictions, counter.blend, within)
-    if report:
-        from countgeo.reporting.accuracy import write_accuracy_report  # It is slow to import.
+    with counting_on_all_cores(stored.model, scale, device, precision, scenes=scenes) as counter:
+        with progress("Evaluating") as advance:
+            for found in predict_samples(counter, samples):
+                predictions.append(found)
+                advance(len(predictions) / len(samples), f"{len(predictions)} of {len(samples)}")
+        predictions = only_covered(join_pieces(predictions))
+        accuracy = score(predictions, counter.blend, within)
+        if report:
+            from countgeo.reporting.accuracy import write_accuracy_report  # Slow to import.
 
-        given = {"images": images, "labels": labels, **options, "precision": counter.precision}
-        shown: dict[str, object] = {"model": stored.name, "model_sha256": stored.sha256}
-        shown |= {name: value for name, value in given.items() if value}
-        write_accuracy_report(
-            Path(report),
-            overwrite,
-            stored.path,
-            card,
-            counter,
-            predictions,
-            accuracy,
-            within,
-            shown,
-        )
+            given = {"images": images, "labels": labels, **options, "precision": counter.precision}
+            shown: dict[str, object] = {"model": stored.name, "model_sha256": stored.sha256}
+            shown |= {name: value for name, value in given.items() if value}
+            write_accuracy_report(
+                Path(report),
+                overwrite,
+                stored.path,
+                card,
+                counter,
+                predictions,
+                accuracy,
+                within,
+                shown,
+            )
     return Evaluation(**vars(accuracy), rows=score_each(predictions, counter.blend))

@@ -12,8 +12,6 @@ from countgeo.inference.request import Request
 from countgeo.inputs.compatibility import prepare_scene, working_scale
 from countgeo.inputs.model_store import StoredModel, model_path, open_model
 from countgeo.inputs.options import Inputs, Labels, PathLike
-from countgeo.training.dataset import Dataset
-from countgeo.training.recipe import Recipe
 from countgeo_pipeline.fields.fields import Fields
 from countgeo_pipeline.imagery.grid import Scale
 from countgeo_pipeline.imagery.handles import closing_rasters
@@ -100,6 +98,10 @@ def inspect(
             with found.checking():
                 fields.check_against(opened)
         if has_labels:
+            # These import torch, which takes seconds.
+            from countgeo.training.dataset import Dataset
+            from countgeo.training.recipe import Recipe
+
             with found.checking():
                 areas = inputs.label(opened, labels)
                 found.labels = _describe_labels(areas, opened)

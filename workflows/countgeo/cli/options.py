@@ -37,7 +37,7 @@ precision = click.option(
     "--precision",
     type=click.Choice(["auto", "fp32", "bf16", "fp16"], case_sensitive=False),
     default="auto",
-    help="auto takes half precision where the hardware has it.",
+    help="auto chooses for the hardware and the model.",
 )
 radius = click.option(
     "--radius", metavar="6m|10px", help="How near a point must be to a label to match it."

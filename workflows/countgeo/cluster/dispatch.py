@@ -44,9 +44,9 @@ class Dispatcher:
         self._checked = -float("inf")
         self._had_workers = time.monotonic()
 
-    def probe(self, device: str, precision: str) -> Hardware:
+    def probe(self, device: str, precision: str, has_graphs: bool) -> Hardware:
         """Ask a worker which precision and kind of device these options give it."""
-        future = self._submit(probe, device, precision)
+        future = self._submit(probe, device, precision, has_graphs)
         hardware: Hardware = self._next_result({future: []})[1]
         return hardware
 

@@ -101,9 +101,9 @@ class Job(WorkerPlugin):
         )
 
 
-def probe(device: str, precision: str) -> Hardware:
+def probe(device: str, precision: str, has_graphs: bool) -> Hardware:
     chosen = _device(device)
-    return Hardware(chosen, choose_precision(precision, chosen))
+    return Hardware(chosen, choose_precision(precision, chosen, has_graphs))
 
 
 def count_tiles(job_name: str, pickled: PickledTiles) -> list[Outcome]:

@@ -67,7 +67,8 @@ class InferenceRun:
             return
         with cluster.connect(self.journal.folder) as client:
             dispatcher = Dispatcher(client, cluster.wait_s)
-            hardware = dispatcher.probe(cluster.device, self.precision)
+            has_graphs = bool(self.request.stored.model.graphs)
+            hardware = dispatcher.probe(cluster.device, self.precision, has_graphs)
             announce(hardware.device, hardware.precision)
             if missing is None:
                 self.precision = hardware.precision
