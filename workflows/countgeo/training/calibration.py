@@ -16,6 +16,8 @@ LOWEST_THRESHOLD = 0.05
 MAX_CORRECTION = 2
 """The most that calibration scales the count map, up or down."""
 ENOUGH_OBJECTS = 50
+_MAX_CARRIED = 1.2
+"""The most that a network is made to miscount the samples it has learned, up or down."""
 _LOW_THRESHOLDS = (0.1, 0.2, 0.3)
 _PRIOR_SAMPLES = 3
 """The calibration that training left counts for as much as this many samples."""
@@ -95,6 +97,7 @@ def totals_to_carry(
 
     That is what the calibrated folds count there, unless they are off in the same direction on
     their `held_out` samples too. They were then too weak to calibrate, and that error is taken out.
+    Weak folds also differ far more between the two than the finished network will, hence the limit.
     """
 
     def shares(predictions: list[SamplePrediction]) -> Floats:
@@ -103,7 +106,8 @@ def totals_to_carry(
 
     inside, outside = shares(learned), shares(held_out)
     common = np.clip(aim, np.minimum(inside, outside), np.maximum(inside, outside))
-    return np.asarray(sum(each.truth.count for each in learned) * inside * aim / common)
+    excess = np.clip(inside / common, 1 / _MAX_CARRIED, _MAX_CARRIED)
+    return np.asarray(sum(each.truth.count for each in learned) * aim * excess)
 
 
 def matching(
