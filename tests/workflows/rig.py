@@ -146,8 +146,11 @@ def assert_same_result(first, second):
 
 def listening(process):
     """The addresses on which a process and its children listen."""
-    family = [process, *process.children(recursive=True)]
-    return [c.laddr for p in family for c in p.net_connections() if c.status == psutil.CONN_LISTEN]
+    connections = process.net_connections()
+    for child in process.children(recursive=True):
+        with suppress(psutil.NoSuchProcess):  # A script's children come and go.
+            connections += child.net_connections()
+    return [each.laddr for each in connections if each.status == psutil.CONN_LISTEN]
 
 
 def assert_admits_no_stranger(addresses):
